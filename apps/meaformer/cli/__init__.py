@@ -1,0 +1,37 @@
+"""The `meaformer` command. Each public module here is one subcommand, named `command` inside."""
+
+import pkgutil
+import sys
+from importlib import import_module
+
+import typer
+
+from meaformer.lib.core.errors import MeaFormerError
+
+REFUSED = 2
+
+
+def build_app() -> typer.Typer:
+    # Typer's own tracebacks print local variables, which can hold patient data.
+    app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+
+    @app.callback()
+    def meaformer() -> None:
+        """Measure, track and assess lesions on CT. For research; not a medical device."""
+
+    for module in pkgutil.iter_modules(__path__):
+        if not module.name.startswith("_"):
+            command = import_module(f"{__name__}.{module.name}").command
+            if isinstance(command, typer.Typer):
+                app.add_typer(command, name=module.name)
+            else:
+                app.command(module.name)(command)
+    return app
+
+
+def main(arguments: list[str] | None = None) -> None:
+    try:
+        build_app()(arguments, prog_name="meaformer")
+    except (MeaFormerError, OSError) as error:
+        print(f"meaformer: {error}", file=sys.stderr)
+        sys.exit(REFUSED)

@@ -1,0 +1,1 @@
+"""MONAI Label inference tasks over the engine."""

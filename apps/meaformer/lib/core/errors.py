@@ -1,0 +1,9 @@
+"""Errors whose message names the cause and says what to do next."""
+
+
+class MeaFormerError(Exception):
+    """The base of every error that MeaFormer raises on purpose."""
+
+
+class InputError(MeaFormerError, ValueError):
+    """The caller's image, click, table or setting is refused."""

@@ -1,0 +1,64 @@
+"""A mask cropped to its own box, so that cost follows the lesion's size and not the scan's."""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from meaformer.lib.core.errors import InputError
+from meaformer.lib.core.geometry import Floats, Geometry, Shape
+
+Mask = NDArray[np.bool_]
+
+
+@dataclass(frozen=True, eq=False)
+class Region:
+    geometry: Geometry = field(repr=False)
+    corner_kji: Shape
+    voxels: Mask = field(repr=False)
+    """`[k, j, i]` from `corner_kji` on, with a set voxel on each of its six faces."""
+
+    @classmethod
+    def from_mask(cls, geometry: Geometry, mask: Mask, corner_kji: ArrayLike = (0, 0, 0)) -> Self:
+        """Crop `mask`, which covers the grid from `corner_kji` on."""
+        used = [np.flatnonzero(mask.any(axis=others)) for others in ((1, 2), (0, 2), (0, 1))]
+        if not used[0].size:
+            raise InputError("The mask is empty. Give one that covers the lesion.")
+        k, j, i = (np.asarray(corner_kji) + np.array([axis[0] for axis in used])).tolist()
+        box = tuple(slice(axis[0], axis[-1] + 1) for axis in used)
+        return cls(geometry, (k, j, i), np.array(mask[box], bool))
+
+    @property
+    def box(self) -> tuple[slice, ...]:
+        """Indexes the region's box in an array on the whole grid."""
+        return tuple(
+            slice(start, start + size)
+            for start, size in zip(self.corner_kji, self.voxels.shape, strict=True)
+        )
+
+    def mask(self) -> Mask:
+        """The mask as `[k, j, i]` on the whole grid."""
+        whole = np.zeros(self.geometry.shape_kji, bool)
+        whole[self.box] = self.voxels
+        return whole
+
+    @cached_property
+    def volume_mm3(self) -> float:
+        areas_mm2 = self.voxels.sum(axis=(1, 2)) * self.geometry.pixel_area_mm2
+        return float(areas_mm2 @ self.geometry.slab_depths_mm[self.box[0]])
+
+    @cached_property
+    def center_mm(self) -> Floats:
+        """The centre of mass, which a curved lesion may not contain."""
+        counts = self.voxels.sum(axis=(1, 2))
+        k, j, i = (np.arange(axis.start, axis.stop) for axis in self.box)
+        sums = np.column_stack([self.voxels.sum(axis=1) @ i, self.voxels.sum(axis=2) @ j])
+        centers_ijk = np.column_stack([sums / np.maximum(counts, 1)[:, None], k])
+        weights = counts * self.geometry.slab_depths_mm[k]
+        return np.average(self.geometry.ijk_to_mm(centers_ijk), axis=0, weights=weights)
+
+    def contains_ijk(self, point_ijk: ArrayLike) -> bool:
+        kji = np.rint(point_ijk).astype(int)[::-1] - self.corner_kji
+        return bool((kji >= 0).all() and (kji < self.voxels.shape).all() and self.voxels[*kji])

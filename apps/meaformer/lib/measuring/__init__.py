@@ -1,0 +1,1 @@
+"""From a click to a lesion's mask and RECIST axes."""

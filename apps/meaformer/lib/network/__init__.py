@@ -1,0 +1,1 @@
+"""The MeaFormer network, its presets and its stored form."""

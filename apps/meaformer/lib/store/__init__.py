@@ -1,0 +1,1 @@
+"""Reads, links and their audit trail."""

@@ -1,0 +1,1 @@
+"""Finding and linking lesions across visits."""

@@ -1,0 +1,1 @@
+"""From labelled lesions to weights."""

@@ -1,0 +1,1 @@
+"""MONAI Label training tasks and strategies over the engine."""
