@@ -55,6 +55,8 @@ class Finding:
     description: Description = Description()
     state: str | None = None
     """A reader's word on it, spelled as in the `state` column of a table of reads."""
+    note: str | None = None
+    """Why the tracker gave this status, or what a reader should check, in words."""
 
 
 @dataclass(frozen=True, eq=False)
