@@ -1,7 +1,11 @@
 """One-click lesion measurement, tracking and RECIST response on CT."""
 
+import os
 from importlib import import_module
 from typing import Any
+
+# ONNX Runtime reports to its maker unless this is set before anything, MONAI included, loads it.
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
 # Each name loads on first use, so that a command pays only for the libraries it needs.
 _MODULE_OF = {
