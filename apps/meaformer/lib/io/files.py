@@ -1,10 +1,13 @@
-"""Writing a file so that a failure leaves the earlier one, and nothing partial."""
+"""Writing a file whole or not at all, and reading a compressed one in bounded memory."""
 
+import io
 import os
 import secrets
+import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any, BinaryIO
 
 
 @contextmanager
@@ -23,3 +26,23 @@ def atomic_write(path: str | Path) -> Iterator[Path]:
         draft.replace(path)
     finally:
         draft.unlink(missing_ok=True)
+
+
+class Inflated(io.RawIOBase):
+    """The rest of `file`, a zlib stream, uncompressed as it is read."""
+
+    def __init__(self, file: BinaryIO, window_bits: int = zlib.MAX_WBITS | 32) -> None:
+        self._file, self._inflater = file, zlib.decompressobj(window_bits)
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        data = b""
+        while not data and not self._inflater.eof:
+            packed = self._inflater.unconsumed_tail or self._file.read(2**16)
+            data = self._inflater.decompress(packed, len(buffer))
+            if not (packed or data or self._inflater.eof):
+                raise EOFError
+        buffer[: len(data)] = data
+        return len(data)

@@ -260,7 +260,7 @@ def _read_body(
         if row == header or not "".join(row).strip():
             continue
         if len(row) != width:
-            if row[0].startswith("# ") or (len(row) == 1 and row[0].startswith("#")):
+            if row[0].startswith(("#", "```") if len(row) == 1 else "# "):
                 continue
             if "".join(row[width:]).strip():
                 spilled.append(line)
