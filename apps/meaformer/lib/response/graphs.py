@@ -1,0 +1,166 @@
+"""Responses from images: an evolution graph as reads, and what a reader must still do."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import replace
+
+from meaformer.lib.core.evolution import Description, EvolutionGraph, Finding, Kind, Status, Visit
+from meaformer.lib.response.engine import Response, assess
+from meaformer.lib.response.history import Criteria, Read, State, Timepoint, When
+from meaformer.lib.response.lineage import Counted, Lineage, names_node
+from meaformer.lib.response.protocol import choose_targets
+from meaformer.lib.response.targets import has_progressed, sum_nm
+from meaformer.lib.response.words import names, number
+
+_GONE = (Status.NOT_FOUND, Status.DISAPPEARED)
+_STATES = {state.value: state for state in State}
+
+
+def assess_graph(
+    graph: EvolutionGraph, criteria: Criteria | str = Criteria.RECIST
+) -> tuple[Response, ...]:
+    """One response for each visit, provisional until a reader has done what is outstanding."""
+    responses = assess(timepoints_of(graph), criteria)
+    said, unchecked, smallest = _descriptions(graph), list[str](), dict[str, Counted]()
+    finished = []
+    for index, (visit, response) in enumerate(zip(graph.visits, responses, strict=True)):
+        outstanding = []
+        if index:
+            outstanding = [*_outstanding(visit, response, smallest), *unchecked]
+            if missed := _not_found(visit, response, Kind.TARGET):
+                where = response.date or f"follow-up {index}"
+                unchecked.append(f"Check {where} too, where the sum leaves out {names(missed)}.")
+        for lesion in response.lesions:
+            if lesion.diameter_mm is not None:
+                known = smallest.get(lesion.lesion, lesion)
+                smallest[lesion.lesion] = min(lesion, known, key=lambda one: one.diameter_mm or 0)
+        assumptions = tuple(_assumptions(graph, said, responses[0], response))
+        finished.append(replace(response, outstanding=tuple(outstanding), assumptions=assumptions))
+    return tuple(finished)
+
+
+def propose_targets(visit: Visit) -> tuple[str, ...]:
+    """The user's targets, and after them the largest measurable lesions that RECIST allows."""
+    return _propose(visit, {finding.id: finding.description for finding in visit.findings})
+
+
+def timepoints_of(graph: EvolutionGraph) -> tuple[Timepoint, ...]:
+    said, lineage = _descriptions(graph), Lineage()
+    sources, ended = defaultdict(list), defaultdict(set)
+    for link in graph.links:
+        if link.source is not None and link.target is not None:
+            sources[link.visit, link.target].append(link.source)
+        elif link.source is not None:
+            ended[link.visit].add(link.source)
+    timepoints, gone = [], set[str]()
+    for index, visit in enumerate(graph.visits):
+        targets = () if index else _propose(visit, said)
+        reads = []
+        for finding in visit.findings:
+            name, known = finding.id, lineage.known
+            parents = [source for source in sources[index, name] if source in known]
+            if name in known and finding.lesion is not None:
+                parents.append(name)
+            if parents or name in known:
+                is_target = any(known[one].kind is Kind.TARGET for one in parents or [name])
+                read = _read(finding, is_target)._replace(parents=tuple(parents))
+            else:
+                read = _first_read(finding, said[name], index, name in targets)
+            reads.append(read)
+        listed = {finding.id for finding in visit.findings}
+        gone = (gone | ended[index]) - listed
+        reads += [Read(name, diameter_mm=0.0) for name in sorted(gone) if name in lineage.known]
+        gone |= {finding.id for finding in visit.findings if finding.status is Status.DISAPPEARED}
+        lineage.advance(reads)
+        when = When.on(visit.date) if visit.date else None
+        timepoints.append(Timepoint(when, tuple(reads), visit.slice_thickness_mm))
+    return tuple(timepoints)
+
+
+def _descriptions(graph: EvolutionGraph) -> dict[str, Description]:
+    """Each lesion's first description, with the gaps that later visits fill."""
+    said: dict[str, Description] = {}
+    for visit in graph.visits:
+        for finding in visit.findings:
+            now, first = finding.description, said.setdefault(finding.id, finding.description)
+            if (now.organ, now.node) != (first.organ, first.node):
+                node = now.node if first.node is None else first.node
+                said[finding.id] = replace(first, organ=first.organ or now.organ, node=node)
+    return said
+
+
+def _propose(visit: Visit, said: dict[str, Description]) -> tuple[str, ...]:
+    reads = [_first_read(finding, said[finding.id], 0, False) for finding in visit.findings]
+    lesions = Lineage().advance(reads)
+    chosen = [lesion for lesion in lesions if said[lesion.lesion].kind is Kind.TARGET]
+    free = [lesion for lesion in lesions if said[lesion.lesion].kind in (None, Kind.NEW)]
+    return tuple(one.lesion for one in choose_targets(chosen, free, visit.slice_thickness_mm))
+
+
+def _first_read(finding: Finding, said: Description, visit: int, is_target: bool) -> Read:
+    kind = Kind.NEW if visit else Kind.TARGET if is_target else Kind.NON_TARGET
+    read = _read(finding, is_target)._replace(kind=kind, organ=said.organ or "", node=said.node)
+    return read._replace(diameter_mm=None) if is_target and read.diameter_mm == 0 else read
+
+
+def _read(finding: Finding, is_target: bool) -> Read:
+    state = _STATES.get(finding.state or "")
+    if state is State.TOO_SMALL and finding.lesion is None:
+        return Read(finding.id, state=state)
+    if state is State.ABSENT:
+        return Read(finding.id, diameter_mm=0.0)
+    if is_target or state is State.TOO_SMALL:
+        state = None
+    if finding.lesion is None:
+        gone = finding.status in _GONE and state is None
+        return Read(finding.id, diameter_mm=0.0 if gone else None, state=state)
+    # As written in the results, so that anyone can redo the sum; never so small as to be gone.
+    long_mm, short_mm = (
+        max(round(length_mm, 2), 0.01)
+        for length_mm in (finding.lesion.long_axis_mm, finding.lesion.short_axis_mm)
+    )
+    return Read(finding.id, diameter_mm=long_mm, state=state, short_axis_mm=short_mm)
+
+
+def _not_found(visit: Visit, response: Response, *kinds: Kind) -> list[str]:
+    gone = {one.lesion for one in response.lesions if one.kind in kinds and one.diameter_mm == 0}
+    return [
+        finding.id
+        for finding in visit.findings
+        if finding.status is Status.NOT_FOUND and finding.id in gone and not finding.state
+    ]
+
+
+def _outstanding(visit: Visit, response: Response, smallest: dict[str, Counted]) -> Iterator[str]:
+    if not visit.new_lesions_searched:
+        yield "Look through the whole scan for new lesions."
+    if not visit.non_targets_assessed:
+        yield "Assess the non-target disease."
+        for lesion in response.lesions:
+            least = smallest.get(lesion.lesion, lesion)
+            if lesion.kind is Kind.NON_TARGET and has_progressed(sum_nm([lesion]), sum_nm([least])):
+                yield (
+                    f"Decide whether the growth of non-target {lesion.lesion}, from "
+                    f"{number(least.diameter_mm or 0)} to {number(lesion.diameter_mm or 0)} mm, "
+                    "is unequivocal progression."
+                )
+    if missed := _not_found(visit, response, *Kind):
+        yield f"Check what was looked for and not found, and is counted as gone: {names(missed)}."
+
+
+def _assumptions(
+    graph: EvolutionGraph, said: dict[str, Description], baseline: Response, response: Response
+) -> Iterator[str]:
+    for kind, words in ((Kind.TARGET, "targets"), (Kind.NON_TARGET, "non-targets")):
+        given = [one.lesion for one in baseline.lesions if one.kind is kind]
+        if assumed := [name for name in given if said[name].kind is not kind]:
+            yield f"Taken as {words}, by size and RECIST's limits: {names(assumed)}."
+    roots = sorted({root for lesion in response.lesions for root in lesion.roots})
+    unsaid = [name for name in roots if said[name].node is None]
+    if masses := [name for name in unsaid if not names_node(said[name].organ or "")]:
+        yield f"Taken not to be lymph nodes, and so measured by the long axis: {names(masses)}."
+    targets = [lesion for lesion in baseline.lesions if lesion.kind is Kind.TARGET]
+    if unplaced := [one.lesion for one in targets if not one.organ and not one.node]:
+        yield f"No organ was given for {names(unplaced)}: two targets an organ is unchecked."
+    if response.overall and not all(visit.date for visit in graph.visits):
+        yield "Visits without a date are taken to be six weeks or more apart."
