@@ -18,7 +18,7 @@ ACQUISITION_KEYWORDS = (
     "FrameAcquisitionNumber", "TriggerTime", "ConvolutionKernel", "AcquisitionTime",
 )  # fmt: skip
 _FUNCTIONAL_GROUPS = {
-    "PixelMeasuresSequence": ("PixelSpacing", "SliceThickness"),
+    "PixelMeasuresSequence": ("PixelSpacing", "SliceThickness", "SpacingBetweenSlices"),
     "PlaneOrientationSequence": ("ImageOrientationPatient",),
     "PlanePositionSequence": ("ImagePositionPatient",),
     "PixelValueTransformationSequence": ("RescaleSlope", "RescaleIntercept"),
