@@ -1,0 +1,50 @@
+"""One crop with its prompts, and the batch that the network takes for several."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from meaformer.lib.core.geometry import Floats
+from meaformer.lib.measuring.crop import Image
+from meaformer.lib.measuring.guidance import ABSENT, ENCLOSING_BOX, Guidance, network_input
+
+
+def _no_points() -> Floats:
+    return np.empty((0, 2))
+
+
+@dataclass(frozen=True, eq=False)
+class Query:
+    """The fields of `Guidance` for one crop. A prompt that is not given has no points."""
+
+    hu: Image
+    side_mm: float
+    include: Floats = field(default_factory=_no_points)
+    exclude: Floats = field(default_factory=_no_points)
+    box: Floats = field(default_factory=_no_points)
+    chord: Floats = field(default_factory=_no_points)
+    prior: Image | None = None
+    box_kind: float = ENCLOSING_BOX
+
+
+def encode(queries: Sequence[Query]) -> Image:
+    def padded(name: str, least: int) -> Image:
+        given = [getattr(query, name) for query in queries]
+        points = np.full((len(queries), max(least, *map(len, given)), 2), ABSENT, np.float32)
+        for row, own in zip(points, given, strict=True):
+            row[: len(own)] = own
+        return points
+
+    guidance = Guidance(
+        hu=np.stack([query.hu for query in queries]),
+        side_mm=np.array([query.side_mm for query in queries], np.float32),
+        include=padded("include", 1),
+        exclude=padded("exclude", 1),
+        prior=np.stack([np.zeros_like(q.hu) if q.prior is None else q.prior for q in queries]),
+        box=padded("box", 2),
+        box_kind=np.array([query.box_kind for query in queries], np.float32),
+        chord=padded("chord", 2),
+    )
+    size = len(queries[0].hu)
+    return network_input(guidance, (np.arange(size, dtype=np.float32) + 0.5) / size, np)

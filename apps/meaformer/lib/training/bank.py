@@ -1,0 +1,94 @@
+"""All samples in a few tensors on the training device, where whole batches are cut from them."""
+
+from collections.abc import Sequence
+
+import cv2
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from meaformer.lib.training.samples import Sample
+
+CLICKS_OF_A_SAMPLE = 32
+
+
+class Bank:
+    """Lengths are millimetres from the middle of a sample's lesion, along its own i and j."""
+
+    def __init__(self, samples: Sequence[Sample], device: torch.device) -> None:
+        self.device = device
+        self._tensors = {name: values.to(device) for name, values in _columns(samples).items()}
+
+    def relabel(self, samples: Sequence[Sample]) -> None:
+        """Take the same samples' new labels, in place, as a captured CUDA graph needs."""
+        for name, values in _columns(samples).items():
+            self._tensors[name].copy_(values)
+
+    def draw(self, count: int) -> dict[str, Tensor]:
+        """Random samples' rows, each as often as its share asks."""
+        shares = self._tensors["summed_share"]
+        chosen = torch.searchsorted(shares, torch.rand(count, device=self.device) * shares[-1])
+        return {name: values[chosen] for name, values in self._tensors.items() if name != "pixels"}
+
+    def look_up(self, rows: dict[str, Tensor], positions_mm: Tensor) -> Tensor:
+        """HU, label and trust as `[B, 3, H, W]` at `[B, H, W, 2]` positions, sampled bilinearly.
+
+        Beyond its edges a picture is mirrored, which hides its size. The label is not.
+        """
+        size = rows["size_ij"][:, None, None]
+        ij = rows["center_ij"][:, None, None] + positions_mm / rows["spacing_mm"][:, None, None]
+        last = size - 1
+        in_picture = ((ij > -0.5) & (ij < last + 0.5)).all(-1)
+        ij = last - (ij.abs() % (2 * last) - last).abs()
+        low = torch.minimum(ij.floor(), last - 1)
+        di, dj = (ij - low)[:, None].unbind(-1)
+        i, j = low.long().unbind(-1)
+        width = size[..., 0].long()
+        first = rows["start"][:, None, None] + j * width + i
+
+        def at(index: Tensor) -> Tensor:
+            packed = self._tensors["pixels"][index]
+            return torch.stack([packed >> 16, (packed >> 8) & 255, packed & 255], 1).float()
+
+        upper, lower = (at(row).lerp(at(row + 1), di) for row in (first, first + width))
+        hu, label, trust = upper.lerp(lower, dj).unbind(1)
+        return torch.stack([hu, label * in_picture / 255, trust / 255], 1)
+
+
+def _columns(samples: Sequence[Sample]) -> dict[str, Tensor]:
+    rows = [_row(sample) for sample in samples]
+    columns = {name: np.array([row[name] for row in rows], np.float32) for name in rows[0]}
+    sizes = np.array([sample.hu.size for sample in samples])
+    starts, pixels = np.cumsum(sizes) - sizes, np.empty(sizes.sum(), np.int32)
+    for start, sample in zip(starts, samples, strict=True):
+        packed = sample.hu.astype(np.int32) << 16 | sample.label.astype(np.int32) << 8
+        pixels[start : start + packed.size] = (packed | sample.trust).ravel()
+    shares = np.cumsum([sample.share for sample in samples]).astype(np.float32)
+    arrays: dict[str, NDArray] = {"start": starts, "pixels": pixels, "summed_share": shares}
+    return {name: torch.from_numpy(values) for name, values in (columns | arrays).items()}
+
+
+def _row(sample: Sample) -> dict[str, NDArray | float]:
+    inside = (sample.label > 127).astype(np.uint8)
+    left, top, width, height = cv2.boundingRect(inside)
+    center = np.array([left + (width - 1) / 2, top + (height - 1) / 2])
+    # Readers mostly click well inside a lesion, and now and then near its edge.
+    box = np.pad(inside[top : top + height, left : left + width], 1)
+    depths = cv2.distanceTransform(box, cv2.DIST_L2, 3)[1:-1, 1:-1].ravel()
+    summed = np.cumsum(np.minimum(depths / depths.max(), 0.5) ** 2)
+    spread = (np.arange(CLICKS_OF_A_SAMPLE) + 0.5) / CLICKS_OF_A_SAMPLE * summed[-1]
+    j, i = np.divmod(np.searchsorted(summed, spread), width)
+    recist = np.zeros((2, 2, 2)) if sample.recist_ij is None else sample.recist_ij
+    return {
+        "size_ij": np.array(sample.hu.shape[::-1]),
+        "spacing_mm": sample.spacing_mm,
+        "center_ij": center,
+        "extent_mm": (np.array([width, height]) * sample.spacing_mm).max(),
+        "clicks_mm": (np.column_stack([i + left, j + top]) - center) * sample.spacing_mm,
+        "recist_mm": (recist.reshape(4, 2) - center) * sample.spacing_mm,
+        "has_recist": sample.recist_ij is not None,
+        "has_box": sample.box_ij is not None,
+        "absent": sample.absent,
+        "clipped": sample.hu.min() >= 0 and sample.hu.max() <= 255,
+    }

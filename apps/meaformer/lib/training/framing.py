@@ -1,0 +1,56 @@
+"""Where each crop of a batch lies: its size, place, turn and warp."""
+
+import math
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from meaformer.lib.measuring.crop import SMALLEST_SIDE_MM, SUPERSAMPLING
+from meaformer.lib.network.presets import Preset, Step
+from meaformer.lib.training.randomness import Draws, pixel_center, pixel_grid, rotated
+
+
+@dataclass(frozen=True, eq=False)
+class Frames:
+    positions_mm: Tensor
+    """`[B, 2S, 2S, 2]`: where in its sample each supersampled pixel looks."""
+    side_mm: Tensor
+    """`[B, 1, 1]`: the side that the network is told, which makes lesions larger or smaller."""
+
+    def find(self, points_mm: Tensor) -> Tensor:
+        """`[B, n, 2]` sample positions as crop (x, y). Searching inverts any warp."""
+        x, y = (axis.flatten(1)[:, None] for axis in self.positions_mm.unbind(-1))
+        squared = (x - points_mm[..., :1]).square() + (y - points_mm[..., 1:]).square()
+        return pixel_center(squared.argmin(-1), self.positions_mm.shape[1])
+
+
+def frame(
+    preset: Preset, step: Step, rows: dict[str, Tensor], click_mm: Tensor, draws: Draws
+) -> Frames:
+    zoom = draws.log_uniform(0.75, 1.33)
+    extent_mm = rows["extent_mm"][:, None, None] * zoom
+    if step is Step.OUTLINE:
+        # Mostly as a right first step would crop; sometimes as a wrong one would.
+        careless = draws.chance(0.3)
+        context = draws.log_uniform(0.95, 6).where(careless, draws.log_uniform(1.5, 2.8))
+        side_mm = (extent_mm * context).maximum(SMALLEST_SIDE_MM * draws.log_uniform(0.85, 1.3))
+        center_mm = draws.normal(2) * (0.05 + 0.06 * careless[:, 0]) * (side_mm / zoom)[:, 0]
+        # A crop that is too small lies around the click, wherever the lesion's middle is.
+        center_mm = center_mm * 0.8 + click_mm * (1.6 - context[:, 0]).clamp(0, 0.5) * 2
+    elif preset.first_window_mm is None:
+        side_mm = (rows["size_ij"] * rows["spacing_mm"]).amax(1)[:, None, None] * zoom
+        center_mm = ((rows["size_ij"] - 1) / 2 - rows["center_ij"]) * rows["spacing_mm"]
+    else:
+        usual = preset.first_window_mm * draws.log_uniform(0.7, 1.3)
+        fitted = (extent_mm * draws.log_uniform(1.5, 9)).clamp(40, 4 * preset.first_window_mm)
+        side_mm, center_mm = usual.where(draws.chance(0.55), fitted), click_mm
+
+    fine = Draws(draws.count, draws.size * SUPERSAMPLING, draws.device)
+    strength = draws.uniform(0, 0.05) * (extent_mm / side_mm).clamp(0.3, 0.6)
+    warp = torch.stack([(fine.field(5) + 0.4 * fine.field(10)) * strength for _ in "xy"], -1)
+    stretch = draws.log_uniform(0.87, 1.15)
+    scale = torch.stack([stretch * draws.sign(), 1 / stretch], -1) * (side_mm / zoom)[..., None]
+    square = rotated(pixel_grid(fine.size, draws.device) - 0.5 + warp, draws.uniform(0, math.tau))
+    offsets_mm = rotated(square * scale, draws.uniform(0, math.tau))
+    return Frames(center_mm[:, None, None] + offsets_mm, side_mm)

@@ -1,0 +1,112 @@
+"""Generated lesions in real backgrounds: exact outlines of the kinds that real labels lack.
+
+They reach 150 mm, and may be lobulated, necrotic, rim-enhancing, calcified, hollow, against the
+pleura or touching a neighbour.
+"""
+
+import math
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from meaformer.lib.training.randomness import Draws, blur, rotated
+
+LUNG_HU = -400
+
+
+@dataclass(frozen=True, eq=False)
+class Ellipses:
+    """Each lesion's rough shape, chosen before its crop is, as `[B, 1, 1]`."""
+
+    long_mm: Tensor
+    short_mm: Tensor
+    angle: Tensor
+
+    def click_mm(self, draws: Draws) -> Tensor:
+        reach, turn = 0.62 * draws.uniform().sqrt(), draws.uniform(0, math.tau)
+        along = torch.stack([self.long_mm * turn.cos(), self.short_mm * turn.sin()], -1)
+        return rotated(along * reach[..., None] / 2, self.angle)[:, 0, 0]
+
+    def to_unit_circle(self, positions_mm: Tensor) -> Tensor:
+        diameters = torch.stack([self.long_mm, self.short_mm], -1)
+        return 2 * rotated(positions_mm, -self.angle) / diameters
+
+
+def choose_ellipses(picture_side_mm: Tensor, draws: Draws) -> Ellipses:
+    long_mm = 5 + (0.65 * picture_side_mm).clamp(max=145) * draws.uniform().square()
+    return Ellipses(long_mm, long_mm * draws.uniform(0.5, 1), draws.uniform(0, math.tau))
+
+
+def paint(
+    hu: Tensor,
+    positions_mm: Tensor,
+    ellipses: Ellipses,
+    pixel_mm: Tensor,
+    opacity: Tensor,
+    draws: Draws,
+) -> tuple[Tensor, Tensor]:
+    """`[B, S, S]` backgrounds with a lesion each, and its mask."""
+    unit = ellipses.to_unit_circle(positions_mm)
+    radius_px = ellipses.short_mm / 2 / pixel_mm
+    depth = _blob(unit, draws)
+    for _ in range(2):
+        lobe = _beside(unit, draws.uniform(0.4, 0.8), draws.uniform(0.35, 0.65), draws)
+        depth = depth.maximum(lobe).where(draws.chance(0.3), depth)
+    mask = (depth * radius_px + 0.5).clamp(0, 1)
+
+    def mean_over(weights: Tensor) -> Tensor:
+        return (hu * weights).sum((1, 2), True) / (weights.sum((1, 2), True) + 1e-3)
+
+    rim = (-(depth / 0.25).square()).exp()
+    around_hu = mean_over(rim)
+    in_lung = mean_over(depth > 0.35) < LUNG_HU
+    # A lung lesion stops at the chest wall, with no contrast to show where.
+    aerated = (blur((hu < LUNG_HU).float(), (3 / pixel_mm).clamp(min=0.7)) - 0.5) * 6 + 0.5
+    pleural = in_lung & (mean_over(depth > 0.35) < -700)
+    mask = mask * aerated.clamp(0, 1).maximum((depth > 0.35).float()).where(pleural, 1)
+
+    contrast = draws.log_uniform(16, 90) * torch.where(draws.chance(0.7), -1, 1)
+    in_organ = around_hu > 45
+    lesion_hu = (around_hu + contrast).clamp(8, 220).where(in_organ, draws.uniform(25, 120))
+    ground_glass = in_lung & draws.chance(0.12)
+    lesion_hu = (around_hu + draws.uniform(150, 450)).where(ground_glass, lesion_hu)
+    grain = draws.field(draws.size).lerp(draws.field(draws.size // 2), (1 - pixel_mm).clamp(0, 1))
+    grain = grain * draws.uniform(4, 22) / pixel_mm.clamp(min=1)
+
+    reach = draws.log_uniform(0.4, 1.5)
+    neighbour = _beside(unit, reach + draws.uniform(0.85, 1.25), reach, draws)
+    neighbour = (neighbour * radius_px + 0.5).clamp(0, 1) * draws.chance(0.4)
+    neighbour_hu = (lesion_hu + draws.sign() * draws.log_uniform(8, 130)).maximum(lesion_hu / 3)
+    hu = hu.lerp(neighbour_hu + grain, neighbour)
+
+    edge_px = draws.log_uniform(0.35, 1.3) * (1 + ground_glass) / pixel_mm
+    painted = _interior(lesion_hu, depth, in_lung, draws) + grain
+    return hu.lerp(painted, blur(mask, edge_px) * opacity), mask
+
+
+def _blob(unit: Tensor, draws: Draws) -> Tensor:
+    """Depth in a wavy unit circle: about 1 in its middle, 0 on its edge."""
+    orders = torch.arange(3, 11, device=unit.device)[:, None, None]
+    heights = draws.normal(8, 1, 1) * draws.log_uniform(0.06, 0.45)[:, None] / orders**1.2
+    turn = torch.atan2(unit[..., 1], unit[..., 0])[:, None]
+    waves = (heights * (orders * turn + 9 * draws.normal(8, 1, 1)).cos()).sum(1)
+    return 1 - unit.norm(dim=-1) / (1 + waves.clamp(-0.3, 0.4))
+
+
+def _beside(unit: Tensor, distance: Tensor, radius: Tensor, draws: Draws) -> Tensor:
+    turn = draws.uniform(0, math.tau)
+    center = torch.stack([turn.cos(), turn.sin()], -1) * distance[..., None]
+    return _blob((unit - center) / radius[..., None], draws) * radius
+
+
+def _interior(lesion_hu: Tensor, depth: Tensor, in_lung: Tensor, draws: Draws) -> Tensor:
+    mottle = draws.field(7) + 0.8 * draws.field(16)
+    hu = lesion_hu + mottle * draws.log_uniform(1, 16)
+    core = (depth + draws.uniform(0, 0.25) * mottle - draws.uniform(0.15, 0.55)) * 12
+    core = core.sigmoid() * (depth * 8).clamp(0, 1)
+    hu = hu + draws.chance(0.15) * draws.uniform(20, 70) * (-(depth / 0.2).square()).exp()
+    hu = hu.lerp(draws.uniform(8, 40) + 3 * mottle, core * draws.chance(0.3))
+    hu = hu.lerp(draws.uniform(-900, -600), core * (in_lung & draws.chance(0.08)))
+    specks = (draws.field(20) - 2).clamp(0, 1) * (depth > 0.1)
+    return hu + specks * draws.chance(0.1) * draws.uniform(200, 900)

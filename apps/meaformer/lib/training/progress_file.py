@@ -1,0 +1,66 @@
+"""Where a run stands, on disk, so that it resumes after a kill."""
+
+import json
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+import torch
+from safetensors import safe_open
+from safetensors.torch import save_file
+
+from meaformer.lib.core.errors import InputError
+from meaformer.lib.io.files import atomic_write
+from meaformer.lib.training.updates import Updater
+
+
+@dataclass
+class Position:
+    recipe: str
+    """A hash of the run's data and settings: another run's progress is never taken up."""
+    updates: int = 0
+    seconds: float = 0
+    rounds: int = 0
+
+
+def save_progress(path: Path, updater: Updater, position: Position) -> None:
+    device = next(updater.network.parameters()).device
+    tensors = {f"network/{name}": values for name, values in updater.network.state_dict().items()}
+    for index, state in updater.optimizer.state_dict()["state"].items():
+        tensors |= {f"optimizer/{index}/{name}": values for name, values in state.items()}
+    tensors[f"random/{device.type}"] = (
+        torch.cuda if device.type == "cuda" else torch
+    ).get_rng_state()
+    with atomic_write(path) as draft:
+        stored = {name: values.cpu().contiguous() for name, values in tensors.items()}
+        save_file(stored, draft, {"position": json.dumps(asdict(position))})
+
+
+def restore_progress(path: Path, updater: Updater, recipe: str) -> Position:
+    if not path.exists():
+        return Position(recipe)
+    with safe_open(path, "pt") as stored:
+        position = Position(**json.loads(stored.metadata()["position"]))
+        tensors = {name: stored.get_tensor(name) for name in stored.keys()}  # noqa: SIM118
+    if position.recipe != recipe:
+        raise InputError(
+            f"{path.parent} holds an unfinished run with other data or settings. "
+            "Repeat that command to finish it, or choose another folder."
+        )
+
+    def under(prefix: str) -> dict[str, torch.Tensor]:
+        return {k.removeprefix(prefix): v for k, v in tensors.items() if k.startswith(prefix)}
+
+    updater.network.load_state_dict(under("network/"))
+    parameters = [
+        weights for group in updater.optimizer.param_groups for weights in group["params"]
+    ]
+    for index, weights in enumerate(parameters):
+        # Fused AdamW needs its moments laid out in memory as the weights are.
+        updater.optimizer.state[weights] = {
+            name: torch.empty_like(weights).copy_(values) if values.ndim else values.to(weights)
+            for name, values in under(f"optimizer/{index}/").items()
+        }
+    for kind, state in under("random/").items():
+        if kind == parameters[0].device.type:
+            (torch.cuda if kind == "cuda" else torch).set_rng_state(state)
+    return position

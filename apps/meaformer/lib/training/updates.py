@@ -1,0 +1,73 @@
+"""One update of the weights, which on CUDA is captured once and then replayed."""
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+
+from meaformer.lib.network.model import MeaFormer
+from meaformer.lib.training.batches import Batch
+from meaformer.lib.training.losses import loss_terms, total_loss
+
+WEIGHT_DECAY = 0.05
+UPDATES_BEFORE_CAPTURE = 3
+
+
+class Updater:
+    def __init__(self, network: MeaFormer, next_batch: Callable[[], Batch]) -> None:
+        self.network = network.to(memory_format=torch.channels_last).train()  # type: ignore[call-overload]
+        self._next_batch = next_batch
+        self._device = next(network.parameters()).device
+        self._on_cuda = self._device.type == "cuda"
+        self._mixed = self._on_cuda or torch.cpu.get_capabilities().get("avx512_bf16", False)
+        self._rate = torch.zeros((), device=self._device)
+        kernels = [weights for weights in network.parameters() if weights.ndim > 1]
+        others = [weights for weights in network.parameters() if weights.ndim <= 1]
+        self.optimizer = torch.optim.AdamW(
+            [{"params": kernels}, {"params": others, "weight_decay": 0}],
+            lr=self._rate,
+            betas=(0.9, 0.98),
+            weight_decay=WEIGHT_DECAY,
+            fused=True,
+            capturable=self._on_cuda,
+        )
+        torch.backends.cudnn.benchmark = True
+        self._updates = 0
+        self._graph: torch.cuda.CUDAGraph | None = None
+
+    def __call__(self, learning_rate: float) -> Tensor:
+        """Update once, and return the loss without waiting for it."""
+        self._rate.fill_(learning_rate)
+        self._updates += 1
+        if not self._on_cuda:
+            return self._update()
+        if self._updates <= UPDATES_BEFORE_CAPTURE:
+            return self._warm_up()
+        if self._graph is None:
+            self._graph = torch.cuda.CUDAGraph()
+            self.optimizer.zero_grad()
+            with torch.cuda.graph(self._graph):
+                self._loss = self._update()
+        self._graph.replay()
+        return self._loss
+
+    def _warm_up(self) -> Tensor:
+        # Capture needs the libraries' workspaces to have been set up on a side stream.
+        torch.cuda.synchronize()
+        with torch.cuda.stream(torch.cuda.Stream()):
+            loss = self._update()
+        torch.cuda.synchronize()
+        return loss
+
+    def _update(self) -> Tensor:
+        with torch.no_grad():
+            batch = self._next_batch()
+        image = batch.image.contiguous(memory_format=torch.channels_last)
+        with torch.autocast(self._device.type, torch.bfloat16, self._mixed, cache_enabled=False):
+            maps, keypoints = self.network(image)
+        loss = total_loss(loss_terms(maps, keypoints, batch, self.network.shape.heatmap_sigma_px))
+        self.optimizer.zero_grad()
+        loss.backward()
+        torch.nn.utils.clip_grad_norm_(self.network.parameters(), 1.0, foreach=True)
+        self.optimizer.step()
+        return loss.detach()
