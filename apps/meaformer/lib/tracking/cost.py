@@ -58,7 +58,7 @@ def route_costs(routes: Routes, drift: Drift, crowding: Floats, cues: Cues) -> F
     before, after, sources, targets = routes.before, routes.after, routes.sources, routes.targets
     i, j = routes.leads, after.leads[targets]
     radius_before, radius_after = before.radii_mm[sources], after.radii_mm[targets]
-    merging, splitting = before.sizes[sources] - 1, after.sizes[targets] - 1
+    fusions = routes.fusions
 
     squared_mm2 = ((routes.moves_mm - drift.shifts_mm[i]) ** 2).sum(axis=1)
     variance_mm2 = drift.scatter_mm**2 + drift.variances_mm2[i]
@@ -66,10 +66,10 @@ def route_costs(routes: Routes, drift: Drift, crowding: Floats, cues: Cues) -> F
         variance_mm2 /= np.maximum((cues.trust[0][i] + cues.trust[1][j]) / 2, _LEAST_TRUST) ** 2
     position = _log_student(squared_mm2, variance_mm2 + wander_mm2(routes), 3)
 
-    growth = np.log(radius_after / radius_before) - _FUSED_GROWTH * np.sign(merging - splitting)
+    growth = routes.growths - drift.growth - _FUSED_GROWTH * np.sign(fusions)
     size = _log_student(growth**2, _GROWTH_SPREAD**2, 1)
 
-    fusing = (merging + splitting) * np.log(_FUSING_ODDS / _TURNOVER)
+    fusing = np.abs(fusions) * np.log(_FUSING_ODDS / _TURNOVER)
     fusing -= before.looseness[sources] + after.looseness[targets]
     coincidence = np.log(_TURNOVER**2 * crowding[j] * _SIZE_DENSITY)
     odds = position + size + fusing - coincidence + _image_odds(routes, cues)

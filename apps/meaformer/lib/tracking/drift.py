@@ -36,6 +36,8 @@ class Drift:
     shifts_mm: Floats
     variances_mm2: Floats
     scatter_mm: float
+    growth: float = 0.0
+    """The log ratio of radii that the patient's lesions have in common."""
 
     @classmethod
     def at_first(cls, before: LesionSet, after: LesionSet, accuracy: Accuracy) -> Self:
@@ -48,12 +50,12 @@ def _common_shift_mm(before: LesionSet, after: LesionSet, accuracy: Accuracy) ->
     """Of no shift, and those that would align one pair, the one that aligns most large lesions."""
     i, j = (np.argsort(-side.volumes_mm3, kind="stable")[:_VOTERS] for side in (before, after))
     moves = after.centers_mm[j] - before.centers_mm[i, None]
-    alike = np.abs(np.log(after.radii_mm[j] / before.radii_mm[i, None])) < 0.5
+    alike = np.abs(np.log(after.radii_mm[j] / before.radii_mm[i, None])) < 1
     near = np.linalg.norm(moves, axis=2) < _LONGEST_SHIFT_MM
     shifts = np.vstack([np.zeros(3), moves[alike & near]])
     apart, nearest = KDTree(after.centers_mm).query(before.centers_mm[i] + shifts[:, None])
     growth = np.log(after.radii_mm[nearest] / before.radii_mm[i])
-    fit = np.exp(-((growth / 0.4) ** 2)) / (1 + (apart / (4 * accuracy.scatter_mm)) ** 2) ** 3
+    fit = 1 / (1 + (growth / 0.4) ** 2) / (1 + (apart / (4 * accuracy.scatter_mm)) ** 2) ** 3
     unlikeliness = 2 * np.log1p((shifts**2).sum(axis=1) / accuracy.offset_mm**2)
     return shifts[np.argmax(np.log1p(200 * fit).sum(axis=1) - unlikeliness)]
 
@@ -97,4 +99,6 @@ class DriftModel:
         misfit = ((seen - shifts) ** 2).mean(axis=1) / (noise + variances)
         expected = _PRIOR_LESIONS * self._accuracy.scatter_mm**2
         scatter = (drift.scatter_mm**2 * (mass @ misfit) + expected) / (_PRIOR_LESIONS + mass.sum())
-        return Drift(shifts, variances, float(np.sqrt(scatter)))
+        lone = carried * (routes.fusions == 0)
+        growth = lone @ routes.growths / (_PRIOR_LESIONS + lone.sum())
+        return Drift(shifts, variances, float(np.sqrt(scatter)), float(growth))

@@ -13,7 +13,7 @@ Linked = dict[tuple[int, int], float]
 
 UNKNOWN_REGISTRATION = Accuracy(scatter_mm=1.5, offset_mm=6.0)
 OUR_REGISTRATION = Accuracy(scatter_mm=1.0, offset_mm=1.5)
-_DRIFT_ROUNDS = 4
+_DRIFT_ROUNDS = 3
 _HIGHEST_COST = 5.0
 _ENGULFED_OVERLAP = 0.3
 

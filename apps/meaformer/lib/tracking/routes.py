@@ -14,13 +14,14 @@ Indices = NDArray[np.intp]
 
 LARGEST_GROUP = 4
 NOBODY = -1
-_NEIGHBOURS = 4
+_MOST_NEIGHBOURS = 5
+_SPARE_SETS = 100
 _COUNTERPARTS = 8
 _COUNTERPARTS_OF_GROUP = 3
 # Two lesions this far apart, edge to edge, are e times less likely to fuse than two that touch.
 _FUSING_GAP_MM = 5.0
 _FUSING_GAP_PER_RADIUS = 0.1
-_WIDEST_GAP = 2.0
+_LOOSEST = 4.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,18 +77,25 @@ def near_pairs(before_mm: Floats, after_mm: Floats) -> tuple[Indices, Indices]:
     return np.divmod(np.union1d(i * count + j, back_i * count + back_j), count)
 
 
-def _connected_sets(lesions: LesionSet) -> dict[frozenset[int], float]:
+def _neighbours(lesions: LesionSet) -> list[dict[int, float]]:
+    """For each lesion, the few that it nearly touches, with the squares of their gaps."""
     centers, radii = lesions.centers_mm, lesions.radii_mm
-    one, other = _nearest(centers, centers, _NEIGHBOURS + 1)
+    one, other = near_pairs(centers, centers)
     reach = radii[one] + radii[other]
     gaps = np.maximum(np.linalg.norm(centers[one] - centers[other], axis=1) - reach, 0)
-    gaps /= _FUSING_GAP_MM + _FUSING_GAP_PER_RADIUS * reach
-    near = (gaps < _WIDEST_GAP) & (one != other)
+    squares = (gaps / (_FUSING_GAP_MM + _FUSING_GAP_PER_RADIUS * reach)) ** 2
+    near = np.flatnonzero((squares < _LOOSEST) & (one < other))
     neighbours: list[dict[int, float]] = [{} for _ in radii]
-    for i, j, gap in zip(
-        one[near].tolist(), other[near].tolist(), gaps[near].tolist(), strict=True
-    ):
-        neighbours[i][j] = neighbours[j][i] = gap**2
+    for pair in near[np.argsort(squares[near], kind="stable")]:
+        i, j = int(one[pair]), int(other[pair])
+        if max(len(neighbours[i]), len(neighbours[j])) < _MOST_NEIGHBOURS:
+            neighbours[i][j] = neighbours[j][i] = float(squares[pair])
+    return neighbours
+
+
+def _connected_sets(lesions: LesionSet) -> dict[frozenset[int], float]:
+    """Each with its looseness. In a crowd, only the tightest of each size are kept."""
+    neighbours = _neighbours(lesions)
     newest = {frozenset([i]): 0.0 for i in range(len(lesions))}
     found = dict(newest)
     for _ in range(LARGEST_GROUP - 1):
@@ -95,11 +103,11 @@ def _connected_sets(lesions: LesionSet) -> dict[frozenset[int], float]:
         for group, looseness in newest.items():
             for member in group:
                 for joiner, gap in neighbours[member].items():
-                    if joiner not in group and looseness + gap < _WIDEST_GAP**2:
+                    if joiner not in group and looseness + gap < _LOOSEST:
                         larger = group | {joiner}
                         grown[larger] = min(looseness + gap, grown.get(larger, np.inf))
-        found |= grown
-        newest = grown
+        newest = dict(sorted(grown.items(), key=lambda item: item[1])[: len(lesions) + _SPARE_SETS])
+        found |= newest
     return found
 
 
@@ -134,6 +142,16 @@ class Routes:
     @property
     def moves_mm(self) -> Floats:
         return self.after.centers_mm[self.targets] - self.before.centers_mm[self.sources]
+
+    @property
+    def growths(self) -> Floats:
+        """The log of each route's ratio of radii."""
+        return np.log(self.after.radii_mm[self.targets] / self.before.radii_mm[self.sources])
+
+    @property
+    def fusions(self) -> Indices:
+        """By how many each route lowers the count of lesions: negative for a split."""
+        return self.before.sizes[self.sources] - self.after.sizes[self.targets]
 
     @property
     def members(self) -> tuple[Indices, Indices]:

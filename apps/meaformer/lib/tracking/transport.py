@@ -10,7 +10,7 @@ from meaformer.lib.tracking.routes import NOBODY, Routes
 # At this weight of entropy, rival routes share a lesion in proportion to their odds.
 ENTROPY = 0.5
 _COOLING = np.geomspace(4, ENTROPY, 12)
-_TOLERANCE = 5e-3
+_TOLERANCE = 0.01
 _MOST_STEPS = 300
 
 
