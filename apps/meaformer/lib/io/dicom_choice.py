@@ -69,11 +69,12 @@ def _choose_series(
             series = instance.text("SeriesInstanceUID")
             # A file cut short can have lost, or hold only the start of, its class and series.
             kind = instance.text("MediaStorageSOPClassUID")
-            if instance.is_damaged and any(known.startswith(kind) for known in CT_CLASSES):
-                if uid.startswith(series) or not uid:
-                    raise damaged(instance.name)
-            elif is_ct_slice(instance):
+            is_cut = instance.is_damaged and any(known.startswith(kind) for known in CT_CLASSES)
+            is_slice = is_ct_slice(instance)
+            if is_slice and instance.has_pixels:
                 slices.append(instance)
+            elif (is_cut or is_slice) and (uid.startswith(series) or not uid):
+                raise damaged(instance.name, ": it has no pixels")
     found = grouped(slices, lambda instance: instance.text("SeriesInstanceUID"))
     if not found:
         kinds = sorted({instance.text("Modality")[:16] or "unknown" for instance in instances})
@@ -92,9 +93,6 @@ def _choose_series(
             for key, members in sorted(found.items(), key=lambda item: -len(item[1]))
         ]
         raise _choice(f"{name} holds {f'no CT series {uid}' if uid else 'several series'}", choices)
-    for instance in found[uid]:
-        if not instance.has_pixels:
-            raise damaged(instance.name, ": it has no pixels")
     return uid, found[uid]
 
 

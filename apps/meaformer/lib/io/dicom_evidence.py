@@ -74,12 +74,12 @@ def _is_valid(keyword: str, text: str) -> bool:
     if keyword == "PatientSex":
         return text in ("M", "F", "O")
     vr = dictionary_VR(keyword)
-    if parse := {"DA": DA, "TM": TM}.get(vr):
-        try:
-            validate_value(vr, text, config.RAISE)
-            parse(text)
-        except ValueError:
-            return False
+    try:
+        validate_value(vr, text, config.RAISE)
+        {"DA": DA, "TM": TM}.get(vr, str)(text)
+    except ValueError:
+        # Without its patient's id, even a malformed one, an object would be filed under another.
+        return keyword == "PatientID"
     return bool(text)
 
 

@@ -12,6 +12,8 @@ from meaformer.lib.core.errors import InputError
 from meaformer.lib.io.dicom_files import BIG_ENDIAN, DEFLATED, EXPLICIT, IMPLICIT, Instance
 from meaformer.lib.io.limits import check_size, damaged, refusing_damage
 
+_WRONG_SIZE = ": its pixels are not the size that it states"
+_ENDS_EARLY = ": it ends before its last pixel"
 _NATIVE = (IMPLICIT, EXPLICIT, BIG_ENDIAN, DEFLATED)
 _CODECS = {
     f"{IMPLICIT}.{ending}": codec
@@ -42,13 +44,15 @@ def stored_frames(instance: Instance) -> Iterator[NDArray[Any]]:
         elif instance.syntax in _NATIVE:
             dtype = np.dtype(f"{'>' if instance.syntax == BIG_ENDIAN else '<'}u{bits // 8}")
             size = shape[0] * shape[1] * dtype.itemsize
+            if not 0 <= _stated_bytes(instance, stream) - count * size < max(2, size // shape[0]):
+                raise damaged(instance.name, _WRONG_SIZE)
             frames = (np.frombuffer(stream.read(size), dtype) for _ in range(count))
         else:
             frames = _decoded_frames(instance, stream, count, shape)
         for _ in range(count):
             frame = next(frames)
             if frame.size != shape[0] * shape[1]:
-                raise damaged(instance.name, ": it ends before its last pixel")
+                raise damaged(instance.name, _ENDS_EARLY)
             yield frame.reshape(shape) if bits == 1 else _significant(frame.reshape(shape), tags)
 
 
@@ -58,6 +62,14 @@ def _pixel_data(instance: Instance) -> BinaryIO:
     file = instance.path.open("rb")
     file.seek(instance.pixels_at)
     return file
+
+
+def _stated_bytes(instance: Instance, stream: BinaryIO) -> int:
+    """The length of uncompressed pixel data, which a file gives just before it."""
+    if instance.pixels_at is None:
+        return len(instance.tags.PixelData)
+    stream.seek(-4, io.SEEK_CUR)
+    return int.from_bytes(stream.read(4), "big" if instance.syntax == BIG_ENDIAN else "little")
 
 
 def _bit_frames(stream: BinaryIO, count: int, shape: tuple[int, int]) -> Iterator[NDArray[Any]]:
@@ -86,16 +98,16 @@ def _decoded_frames(
             continue
         # JPEG decoders paint a missing end grey, and JPEG 2000's allocates before it checks.
         if b"\xff\xd9" not in data.rstrip(b"\0")[-16:]:
-            raise damaged(instance.name, ": it ends before its last pixel")
+            raise damaged(instance.name, _ENDS_EARLY)
         if codec == "jpeg2k":
             right, bottom, left, top, *_, parts = struct.unpack_from(
                 ">8IH", data, data.index(b"\xff\x4f\xff\x51") + 8
             )
             if (bottom - top, right - left, parts) != (*shape, 1):
-                raise damaged(instance.name, ": its pixels are not the size that it states")
+                raise damaged(instance.name, _WRONG_SIZE)
         frame = decode(data, out=out)
         if frame.shape != shape:
-            raise damaged(instance.name, ": its pixels are not the size that it states")
+            raise damaged(instance.name, _WRONG_SIZE)
         yield frame
 
 

@@ -24,7 +24,7 @@ MAX_BYTES = 256 * 2**20
 HEADER_WITHIN_LINES = 100
 
 _SEPARATORS = "\t;|,"
-_ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_32", "cp1252"]
+_ENCODINGS = ["utf_8", "utf_32", "utf_16", "cp1252"]
 # What a spreadsheet would run, with any apostrophes that already guard it.
 _FORMULA = re.compile(r"'*[=+\-@]")
 _NEGATIVE_NUMBER = re.compile(r"-\d+(\.\d+)?(e[+-]?\d+)?")
@@ -203,7 +203,9 @@ def _read_text(path: Path) -> str:
         data = file.read(MAX_BYTES + 1)
     if len(data) > MAX_BYTES:
         raise InputError(f"{path} is over the limit of {MAX_BYTES >> 20} MiB. Split it.")
-    text = from_bytes(data, cp_isolation=_ENCODINGS, threshold=math.inf).best()
+    # Of the encodings that fit, the strictest: a guess by language misreads short tables.
+    fits = from_bytes(data, cp_isolation=_ENCODINGS, threshold=math.inf, preemptive_behaviour=False)
+    text = min(fits, key=lambda fit: _ENCODINGS.index(fit.encoding), default=None)
     if text is None or "\0" in str(text):
         raise InputError(f"{path} is not a text table. Save it as CSV in UTF-8.")
     return str(text).lstrip("\ufeff")
