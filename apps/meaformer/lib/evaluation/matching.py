@@ -3,15 +3,32 @@
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import partial
 
 from meaformer.lib.core.evolution import Event
 from meaformer.lib.tracking.lesion_sets import NO_CUES, Cues, LesionSet
 from meaformer.lib.tracking.links import Match, components_of, events_of
-from meaformer.lib.tracking.methods import Matcher
+from meaformer.lib.tracking.methods import MATCHERS, Matcher
+from meaformer.lib.tracking.paper import PaperSettings, match_as_published
 
 Pairs = frozenset[tuple[int, int]]
 
 _Lesion = tuple[int, int]  # its visit, 0 or 1, and its index there
+
+_ABLATIONS = {
+    "UOT alone": PaperSettings(asymmetry=False, trust_weight=0, appearance_weight=0),
+    "UOT + asymmetry": PaperSettings(trust_weight=0, appearance_weight=0),
+    "UOT + Jacobian trust": PaperSettings(asymmetry=False, appearance_weight=0),
+    "UOT + appearance": PaperSettings(asymmetry=False, trust_weight=0),
+}
+COMPARED: dict[str, Matcher] = {
+    "Distance": MATCHERS["distance"],
+    "Normalised distance": MATCHERS["normalised-distance"],
+    **{name: partial(match_as_published, settings=parts) for name, parts in _ABLATIONS.items()},
+    "UOT, full": MATCHERS["paper"],
+    "MeaFormer": MATCHERS["default"],
+}
+"""The rows of the paper's table and ablation study, and then ours."""
 
 
 @dataclass(frozen=True, eq=False)

@@ -49,8 +49,8 @@ def read_lesion_list(path: Path) -> dict[str, list[ListedVisit]]:
             raise table.error(
                 line,
                 f"visit {number:g} comes after {number - len(visits):g} visits with no rows. "
-                "Number a patient's visits 0, 1, 2..., with a row of just patient and visit for one "
-                "that had no lesions.",
+                "Number a patient's visits 0, 1, 2..., with a row of just patient and visit for "
+                "one that had no lesions.",
             )
         if len(places) > MOST_LESIONS:
             raise table.error(line, f"this visit has over {MOST_LESIONS:,} lesions, the limit.")
