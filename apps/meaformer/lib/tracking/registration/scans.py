@@ -1,0 +1,136 @@
+"""Register two whole scans, coarse to fine, and judge the result."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from meaformer.lib.core.errors import InputError
+from meaformer.lib.core.geometry import Floats
+from meaformer.lib.core.volume import Volume
+from meaformer.lib.tracking.registration.fitting import fit_affine, fit_field
+from meaformer.lib.tracking.registration.grid import Grid, blur
+from meaformer.lib.tracking.registration.resampling import (
+    TISSUE_ABOVE_HU,
+    resample,
+    shared_voxel_mm,
+    tissue_box_mm,
+)
+from meaformer.lib.tracking.registration.search import likely_shifts
+from meaformer.lib.tracking.registration.texture import Texture, correlation
+from meaformer.lib.tracking.registration.transform import Transform
+
+COARSEST_MM = 9.0
+FINEST_MM = (2.0, 4.0)
+FINEST_VOXELS = 1_000_000
+NODE_STEPS = 4
+STIFFNESS = 0.15
+FIT_STEPS = (8, 8, 5)
+SHIFTS_TRIED = 4
+
+SHORTEST_SCAN_MM = 20
+LARGEST_SCAN_MM = np.array([1000, 1000, 2600])
+# Different levels of one body reach about 0.3 and different patients about 0.5. A thin overlap
+# matches by chance more easily, so it must reach more.
+LEAST_SIMILARITY_AT_FULL_OVERLAP = 0.5
+LEAST_SIMILARITY_AT_NO_OVERLAP = 0.7
+DOUBTFUL_BELOW = 0.65
+
+
+class RegistrationError(InputError):
+    """The two scans could not be brought into line."""
+
+
+@dataclass(frozen=True, eq=False)
+class Registration(Transform):
+    similarity: float
+    """The correlation of fine texture where the aligned scans overlap, up to 1."""
+
+    @property
+    def warning(self) -> str | None:
+        if self.similarity >= DOUBTFUL_BELOW:
+            return None
+        return (
+            f"The scans align poorly (similarity {self.similarity:.2f}): check that they are of "
+            "the same patient, and check each position."
+        )
+
+
+def register(baseline: Volume, followup: Volume, device: str | None = None) -> Registration:
+    """Align two scans of one patient, on CUDA where there is one unless `device` says otherwise.
+
+    Raises `RegistrationError` if they share no anatomy or cannot be aligned.
+    """
+    on = torch.device(device or ("cuda" if torch.cuda.is_available() else "cpu"))
+    boxes = [_body_box_mm(baseline, "baseline"), _body_box_mm(followup, "follow-up")]
+    largest_mm3 = max(np.prod(high - low) for low, high in boxes)
+    finest_mm = np.clip(np.cbrt(largest_mm3 / FINEST_VOXELS), *FINEST_MM)
+    voxel_mm = shared_voxel_mm(baseline, followup)
+    grids = [Grid.covering(*box, finest_mm) for box in boxes]
+    images = [
+        resample(volume, grid, voxel_mm, on)
+        for volume, grid in zip((baseline, followup), grids, strict=True)
+    ]
+
+    def textures(step_mm: float) -> list[Texture]:
+        return [Texture.of(hu, grid, step_mm) for hu, grid in zip(images, grids, strict=True)]
+
+    transform = _coarse_fit(*textures(COARSEST_MM))
+    steps_mm = np.geomspace(COARSEST_MM, finest_mm, len(FIT_STEPS) + 1)[1:]
+    for step_mm, steps in zip(steps_mm, FIT_STEPS, strict=True):
+        fixed, moving = textures(step_mm)
+        transform = transform.on_nodes(fixed.grid.with_step(NODE_STEPS * step_mm))
+        transform = fit_field(fixed, moving, transform, steps, STIFFNESS)
+
+    similarity = _judged_similarity(images[0], fixed, moving, transform)
+    return Registration(**vars(transform), similarity=similarity)
+
+
+def _judged_similarity(hu: Tensor, fixed: Texture, moving: Texture, transform: Transform) -> float:
+    """Judge deep in the tissue: any two bodies share a skin, a couch and the outline of a lung."""
+    deep = blur((hu > TISSUE_ABOVE_HU).float(), fixed.grid, 4) > 0.9
+    warped = moving.at(transform.move_grid(fixed.grid))
+    similarity = correlation(fixed.values.where(deep, torch.nan), warped)
+    scanned = [int((~part.isnan()).sum()) for part in (fixed.values, moving.values)]
+    overlap = int((~(fixed.values + warped).isnan()).sum()) / max(min(scanned), 1)
+    needed = np.interp(
+        overlap, (0, 1), (LEAST_SIMILARITY_AT_NO_OVERLAP, LEAST_SIMILARITY_AT_FULL_OVERLAP)
+    )
+    if not similarity >= needed:
+        raise RegistrationError(
+            f"The scans share no anatomy that could be aligned (similarity {similarity:.2f}, "
+            f"where {needed:.2f} is needed). Check that both are CT of the same patient, that "
+            "they overlap, and that each file's orientation is right."
+        )
+    return similarity
+
+
+def _body_box_mm(volume: Volume, name: str) -> tuple[Floats, Floats]:
+    box = tissue_box_mm(volume)
+    if box is None:
+        raise RegistrationError(f"The {name} scan holds only air, so the scans share no anatomy.")
+    extent_mm = box[1] - box[0]
+    if extent_mm.min() < SHORTEST_SCAN_MM:
+        raise RegistrationError(
+            f"The {name} scan covers only {extent_mm.min():.0f} mm, and registration needs "
+            f"{SHORTEST_SCAN_MM} mm. Give the whole series."
+        )
+    if (extent_mm > LARGEST_SCAN_MM).any():
+        size = " × ".join(f"{side:.0f}" for side in extent_mm)
+        raise RegistrationError(
+            f"The {name} scan measures {size} mm, more than any patient. Check its voxel spacing."
+        )
+    return box
+
+
+def _coarse_fit(fixed: Texture, moving: Texture) -> Transform:
+    """Ribs and vertebrae repeat, so several levels are fitted before one is chosen."""
+    nodes = fixed.grid.with_step(NODE_STEPS * fixed.grid.step_mm)
+    fits = []
+    for shift_mm in likely_shifts(fixed, moving, SHIFTS_TRIED):
+        start = Transform.shift(shift_mm, nodes, fixed.values.device)
+        fits.append(fit_field(fixed, moving, fit_affine(fixed, moving, start, 8), 8, STIFFNESS))
+    return max(
+        fits, key=lambda fit: correlation(fixed.values, moving.at(fit.move_grid(fixed.grid)))
+    )
