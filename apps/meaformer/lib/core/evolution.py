@@ -57,6 +57,8 @@ class Finding:
     """A reader's word on it, spelled as in the `state` column of a table of reads."""
     note: str | None = None
     """Why the tracker gave this status, or what a reader should check, in words."""
+    given_value: int | None = None
+    """Its value in the mask that the user supplied for this visit."""
 
 
 @dataclass(frozen=True, eq=False)

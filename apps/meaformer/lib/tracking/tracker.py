@@ -1,0 +1,210 @@
+"""Follow a patient's lesions over any number of visits."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from functools import cache
+from itertools import combinations
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from meaformer.lib.core.errors import InputError
+from meaformer.lib.core.evolution import (
+    Description,
+    EvolutionGraph,
+    Finding,
+    Kind,
+    Link,
+    Status,
+    Visit,
+)
+from meaformer.lib.core.lesion import Lesion
+from meaformer.lib.core.volume import Volume
+from meaformer.lib.io.images import is_voxel_file
+from meaformer.lib.io.masks import read_mask
+from meaformer.lib.measuring.masks import measure_region
+from meaformer.lib.response.history import State
+from meaformer.lib.tracking.followup import SAME_LESION_OVERLAP, Prior, follow_up
+from meaformer.lib.tracking.instances import lesions_in_mask
+from meaformer.lib.tracking.lineage import next_id
+from meaformer.lib.tracking.regions import shared_fraction
+from meaformer.lib.tracking.studies import Study, Timeline
+
+if TYPE_CHECKING:
+    from meaformer.lib.measuring.measurer import Measurer
+
+
+@dataclass(frozen=True, eq=False)
+class _Marked:
+    """A lesion that the user marked, by a click or by a value in a mask."""
+
+    lesion: Lesion
+    click: tuple[int, int, int] | None = None
+    value: int | None = None
+
+
+def track(
+    studies: Sequence[Study] | Timeline,
+    measurer: "Measurer | None" = None,
+    descriptions: Mapping[str, Description] | None = None,
+    *,
+    allow_different_patients: bool = False,
+    device: str | None = None,
+) -> EvolutionGraph:
+    """Measure the baseline's lesions, then find, measure and link them at each later visit.
+
+    Clicked lesions are `L1`, `L2`... in order, and a mask's are `L<value>`. `descriptions` are by
+    those ids. The shipped model is loaded if one is needed and `measurer` is None.
+    """
+    if not isinstance(studies, Timeline):
+        studies = Timeline(studies, allow_different_patients)
+    timeline, said = studies, descriptions or {}
+    _check_states(timeline.studies)
+
+    @cache
+    def model() -> "Measurer":
+        from meaformer.lib.measuring.measurer import Measurer
+
+        return measurer or Measurer(device=device)
+
+    visits: list[Visit] = []
+    links: list[Link] = []
+    used_ids: set[str] = set()
+    for index, study in enumerate(timeline.studies):
+        volume = timeline.volume(index)
+        with _naming(timeline.names[index]):
+            marked = _marked_lesions(study, volume, model)
+            if index:
+                step = follow_up(
+                    _priors(timeline, visits),
+                    volume,
+                    model() if study.mask is None else None,
+                    added=[one.lesion for one in marked],
+                    visit=index,
+                    used_ids=used_ids,
+                    device=device,
+                )
+                findings = list(step.findings)
+                links += step.links
+            else:
+                findings = _baseline_findings(marked, said)
+            marks = {one.lesion: one for one in marked}
+            findings = [
+                _as_told(finding, said, study, marks.get(finding.lesion), volume, model)  # type: ignore[arg-type]
+                for finding in findings
+            ]
+            _check_known("--state", study.states, {finding.id for finding in findings})
+        used_ids |= {finding.id for finding in findings}
+        visits.append(
+            Visit(
+                timeline.names[index],
+                timeline.dates[index],
+                volume.geometry.slice_thickness_mm,
+                tuple(findings),
+                new_lesions_searched=study.signed_off,
+                non_targets_assessed=study.signed_off,
+            )
+        )
+    _check_known("A kind, organ or node flag", said, used_ids)
+    return EvolutionGraph(tuple(visits), tuple(links))
+
+
+def _priors(timeline: Timeline, visits: list[Visit]) -> Iterator[Prior]:
+    """The latest visit, then each visit at which one of its findings was last measured."""
+    waiting = {finding.id for finding in visits[-1].findings}
+    for index in reversed(range(len(visits))):
+        measured = {finding.id for finding in visits[index].findings if finding.lesion}
+        if index == len(visits) - 1 or measured & waiting:
+            yield Prior(timeline.volume(index), visits[index].findings)
+        waiting -= measured
+
+
+def _marked_lesions(study: Study, volume: Volume, model: "Callable[[], Measurer]") -> list[_Marked]:
+    masked = [_Marked(lesion, value=value) for value, lesion in _in_mask(study, volume).items()]
+    clicked = [_Marked(model().measure(volume, click=click), click) for click in study.clicks]
+    pairs = [*combinations(clicked, 2), *((a, b) for a in clicked for b in masked)]
+    for first, second in pairs:
+        if shared_fraction(first.lesion.region, second.lesion.region) > SAME_LESION_OVERLAP:
+            other = f"the click at {second.click}" if second.click else "the mask"
+            raise InputError(
+                f"The click at {first.click} outlines the same lesion as {other}, so it would be "
+                "counted twice. Mark each lesion once."
+            )
+    return masked + clicked
+
+
+def _in_mask(study: Study, volume: Volume) -> dict[int, Lesion]:
+    if study.mask is None:
+        return {}
+    if not isinstance(study.mask, str | Path):
+        return lesions_in_mask(study.mask, volume.geometry)
+    if is_voxel_file(Path(study.mask)):
+        return lesions_in_mask(read_mask(study.mask, volume.geometry), volume.geometry)
+    from meaformer.lib.io.dicom_results import read_outlines
+
+    outlines = read_outlines(Path(study.mask), volume)
+    values = [outline.label_value for outline in outlines]
+    if len(set(values)) < len(values) or min(values, default=1) < 1:
+        values = list(range(1, len(values) + 1))
+    return {v: measure_region(one.region) for v, one in zip(values, outlines, strict=True)}
+
+
+def _baseline_findings(marked: list[_Marked], said: Mapping[str, Description]) -> list[Finding]:
+    findings: list[Finding] = []
+    for one in marked:
+        name = f"L{one.value}" if one.value else next_id(finding.id for finding in findings)
+        if said.get(name, Description()).kind == Kind.NEW:
+            raise InputError(f"{name} is at the baseline, so it is a target or a non-target.")
+        findings.append(Finding(name, Status.MEASURED, one.lesion.center_mm, one.lesion))
+    return findings
+
+
+def _as_told(
+    finding: Finding,
+    said: Mapping[str, Description],
+    study: Study,
+    mark: _Marked | None,
+    volume: Volume,
+    model: "Callable[[], Measurer]",
+) -> Finding:
+    """The finding with what the user said of the lesion and of this visit."""
+    told = vars(said.get(finding.id, Description()))
+    description = replace(finding.description, **{k: v for k, v in told.items() if v is not None})
+    finding = replace(finding, description=description, state=study.states.get(finding.id))
+    if (
+        study.signed_off
+        and finding.status is Status.NOT_FOUND
+        and finding.state in (None, "absent")
+    ):
+        return replace(finding, status=Status.DISAPPEARED)
+    if mark is None:
+        return finding
+    lesion = mark.lesion
+    # Which lesion a mark is, and so whether it is a node, is known only after matching.
+    if description.node and mark.click:
+        lesion = model().measure(volume, click=mark.click, node=True)
+    elif description.node:
+        lesion = measure_region(lesion.region, node=True)
+    return replace(finding, lesion=lesion, center_mm=lesion.center_mm, given_value=mark.value)
+
+
+def _check_states(studies: Sequence[Study]) -> None:
+    allowed = [state.value for state in State]
+    for state in {state for study in studies for state in study.states.values()} - set(allowed):
+        raise InputError(f"{state!r} is not a lesion's state. Use one of {', '.join(allowed)}.")
+
+
+def _check_known(what: str, by_id: Mapping[str, object], ids: set[str]) -> None:
+    if unknown := sorted(set(by_id) - ids):
+        known = ", ".join(sorted(ids)) or "none"
+        raise InputError(f"{what} names {', '.join(unknown)}, but the lesions are: {known}.")
+
+
+@contextmanager
+def _naming(image: str) -> Iterator[None]:
+    """Say which of the visits a refusal is about."""
+    try:
+        yield
+    except InputError as error:
+        error.args = (f"{image}: {error}",)
+        raise
