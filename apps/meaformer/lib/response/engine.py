@@ -1,92 +1,24 @@
 """The one rules engine: a patient's visits in, a response for each of them out."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import replace
 
 from meaformer.lib.core.errors import InputError
 from meaformer.lib.core.evolution import Kind
 from meaformer.lib.response.codes import CR, IMMUNE, plain
-from meaformer.lib.response.history import Criteria, Timepoint, When
+from meaformer.lib.response.history import Criteria, Timepoint
 from meaformer.lib.response.irecist import Episode, judge_immune
 from meaformer.lib.response.lineage import Counted, Lineage
 from meaformer.lib.response.others import NewLesionCourse, judge_non_targets
 from meaformer.lib.response.overall import Evidence, Verdict, judge_overall
-from meaformer.lib.response.protocol import Check, check_baseline, check_merges
+from meaformer.lib.response.protocol import check_baseline, check_merges
+from meaformer.lib.response.result import Response
 from meaformer.lib.response.targets import NM_PER_MM, Burden, TargetCourse
 from meaformer.lib.response.words import names, number
 
 # 95% limits of agreement between readers, in percent (Yoon et al. 2016).
 ONE_DIAMETER_NOISE = (-22, 25)
 SUM_NOISE = (-19, 19)
-
-
-@dataclass(frozen=True, slots=True)
-class Response:
-    """One visit's assessment."""
-
-    criteria: Criteria
-    when: When | None
-    overall: str
-    """Empty at baseline."""
-    reason: str
-    lesions: tuple[Counted, ...]
-    sum_mm: float | None
-    """None without targets, or with one unmeasured."""
-    baseline_mm: float | None
-    nadir_mm: float | None = None
-    """The lowest complete sum before this visit."""
-    target: str = ""
-    non_target: str = ""
-    new_lesions: str = ""
-    """`unequivocal`, `equivocal` or empty."""
-    new_sum_mm: float | None = None
-    onset: int | None = None
-    """For a progression, the index of the visit from which it dates."""
-    noise: str = ""
-    """What remeasuring could make of it; empty if nothing else."""
-    checks: tuple[Check, ...] = ()
-    assumptions: tuple[str, ...] = ()
-    outstanding: tuple[str, ...] = ()
-    """What a reader must still do before the response is final."""
-
-    @property
-    def provisional(self) -> bool:
-        return bool(self.outstanding)
-
-    @property
-    def date(self) -> str:
-        return self.when.text if self.when else ""
-
-    @property
-    def from_baseline_percent(self) -> float | None:
-        return _change_percent(self.sum_mm, self.baseline_mm)
-
-    @property
-    def from_nadir_percent(self) -> float | None:
-        return _change_percent(self.sum_mm, self.nadir_mm)
-
-    def summary(self) -> dict[str, Any]:
-        """The fields that hold one value each."""
-        return {name: getattr(self, name) for name in SUMMARY_FIELDS}
-
-    def record(self) -> dict[str, Any]:
-        """The response as JSON values."""
-        counted = ("lesion", "kind", "organ", "node", "diameter_mm", "state")
-        return self.summary() | {
-            "criteria": self.criteria,
-            "provisional": self.provisional,
-            "outstanding": list(self.outstanding),
-            "assumptions": list(self.assumptions),
-            "checks": [check._asdict() for check in self.checks],
-            "counted": [{name: getattr(one, name) for name in counted} for one in self.lesions],
-        }
-
-
-SUMMARY_FIELDS = (
-    *("sum_mm", "overall", "reason", "target", "non_target", "new_lesions", "new_sum_mm"),
-    *("baseline_mm", "nadir_mm", "from_baseline_percent", "from_nadir_percent", "noise"),
-)
 
 
 def assess(
@@ -122,8 +54,20 @@ class _Course:
             reason += f" with a sum of {number(sum_mm)} mm"
         reason += f", and {_count(non_targets, 'non-target')}."
         checks = tuple(check_baseline(lesions, baseline.slice_thickness_mm))
+        self._unplaced = [one.lesion for one in targets if not one.organ and not one.node]
+        self._undated = baseline.when is None
         self.responses = [
-            Response(criteria, baseline.when, "", reason, lesions, sum_mm, sum_mm, checks=checks)
+            Response(
+                criteria,
+                baseline.when,
+                overall="",
+                reason=reason,
+                lesions=lesions,
+                sum_mm=sum_mm,
+                baseline_mm=sum_mm,
+                checks=checks,
+                assumptions=self._assumptions(undated=False),
+            )
         ]
 
     def advance(self, timepoint: Timepoint) -> None:
@@ -139,6 +83,7 @@ class _Course:
             self._new.advance(new, visit),
         )
         verdict, episode = self._judge(evidence)
+        self._undated |= timepoint.when is None
         kinds_before = {lesion.lesion: lesion.kind for lesion in self.responses[-1].lesions}
         immune = self._criteria is Criteria.IRECIST
         new_lesions = "equivocal" if evidence.new.equivocal else ""
@@ -161,6 +106,7 @@ class _Course:
                 onset=verdict.onset,
                 noise=self._noise(evidence, verdict.code),
                 checks=tuple(check_merges(lesions, kinds_before)),
+                assumptions=self._assumptions(self._undated),
             )
         )
         self._note_first_sighting(evidence)
@@ -187,6 +133,16 @@ class _Course:
             first = self.responses[evidence.onset].date or f"follow-up {evidence.onset}"
             parts.append(f"The new lesion dates from its first sighting, {first}.")
         return " ".join(filter(None, [*parts, verdict.words]))
+
+    def _assumptions(self, undated: bool) -> tuple[str, ...]:
+        assumed = []
+        if masses := names(sorted(self._lineage.assumed_masses)):
+            assumed.append(f"Taken not to be lymph nodes, and measured by the long axis: {masses}.")
+        if unplaced := names(self._unplaced):
+            assumed.append(f"With no organ given, taken to lie each in its own: {unplaced}.")
+        if undated:
+            assumed.append("Visits without a date are taken to be far enough apart for every rule.")
+        return tuple(assumed)
 
     def _note_first_sighting(self, evidence: Evidence) -> None:
         if evidence.onset < evidence.visit:
@@ -229,9 +185,3 @@ def _mm(length_nm: int | None) -> float | None:
 
 def _count(lesions: Sequence[Counted], noun: str) -> str:
     return f"{len(lesions) or 'no'} {noun}{'' if len(lesions) == 1 else 's'}"
-
-
-def _change_percent(value: float | None, reference: float | None) -> float | None:
-    if value is None or not reference:
-        return None
-    return round(100 * (value - reference) / reference, 2)

@@ -5,10 +5,12 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from meaformer.lib.core.evolution import Description, EvolutionGraph, Finding, Kind, Status, Visit
-from meaformer.lib.response.engine import Response, assess
+from meaformer.lib.core.lesion import Flag
+from meaformer.lib.response.engine import assess
 from meaformer.lib.response.history import Criteria, Read, State, Timepoint, When
-from meaformer.lib.response.lineage import Counted, Lineage, names_node
+from meaformer.lib.response.lineage import Counted, Lineage
 from meaformer.lib.response.protocol import choose_targets
+from meaformer.lib.response.result import Response
 from meaformer.lib.response.targets import has_progressed, sum_nm
 from meaformer.lib.response.words import names, number
 
@@ -34,7 +36,7 @@ def assess_graph(
             if lesion.diameter_mm is not None:
                 known = smallest.get(lesion.lesion, lesion)
                 smallest[lesion.lesion] = min(lesion, known, key=lambda one: one.diameter_mm or 0)
-        assumptions = tuple(_assumptions(graph, said, responses[0], response))
+        assumptions = (*_assumed_kinds(said, responses[0]), *response.assumptions)
         finished.append(replace(response, outstanding=tuple(outstanding), assumptions=assumptions))
     return tuple(finished)
 
@@ -59,7 +61,7 @@ def timepoints_of(graph: EvolutionGraph) -> tuple[Timepoint, ...]:
         for finding in visit.findings:
             name, known = finding.id, lineage.known
             parents = [source for source in sources[index, name] if source in known]
-            if name in known and finding.lesion is not None:
+            if name in known and (finding.lesion or finding.state):
                 parents.append(name)
             if parents or name in known:
                 is_target = any(known[one].kind is Kind.TARGET for one in parents or [name])
@@ -144,23 +146,15 @@ def _outstanding(visit: Visit, response: Response, smallest: dict[str, Counted])
                     f"{number(least.diameter_mm or 0)} to {number(lesion.diameter_mm or 0)} mm, "
                     "is unequivocal progression."
                 )
+    doubtful = [f.id for f in visit.findings if f.lesion and Flag.NEEDS_REVIEW in f.lesion.flags]
+    if doubtful and not (visit.new_lesions_searched and visit.non_targets_assessed):
+        yield f"Check the doubtful outline of {names(doubtful)}."
     if missed := _not_found(visit, response, *Kind):
         yield f"Check what was looked for and not found, and is counted as gone: {names(missed)}."
 
 
-def _assumptions(
-    graph: EvolutionGraph, said: dict[str, Description], baseline: Response, response: Response
-) -> Iterator[str]:
-    for kind, words in ((Kind.TARGET, "targets"), (Kind.NON_TARGET, "non-targets")):
+def _assumed_kinds(said: dict[str, Description], baseline: Response) -> Iterator[str]:
+    for kind in (Kind.TARGET, Kind.NON_TARGET):
         given = [one.lesion for one in baseline.lesions if one.kind is kind]
         if assumed := [name for name in given if said[name].kind is not kind]:
-            yield f"Taken as {words}, by size and RECIST's limits: {names(assumed)}."
-    roots = sorted({root for lesion in response.lesions for root in lesion.roots})
-    unsaid = [name for name in roots if said[name].node is None]
-    if masses := [name for name in unsaid if not names_node(said[name].organ or "")]:
-        yield f"Taken not to be lymph nodes, and so measured by the long axis: {names(masses)}."
-    targets = [lesion for lesion in baseline.lesions if lesion.kind is Kind.TARGET]
-    if unplaced := [one.lesion for one in targets if not one.organ and not one.node]:
-        yield f"No organ was given for {names(unplaced)}: two targets an organ is unchecked."
-    if response.overall and not all(visit.date for visit in graph.visits):
-        yield "Visits without a date are taken to be six weeks or more apart."
+            yield f"Taken as {kind}s, by size and RECIST's limits: {names(assumed)}."

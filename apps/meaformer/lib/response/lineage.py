@@ -46,6 +46,8 @@ def names_node(organ: str) -> bool:
 class Lineage:
     def __init__(self) -> None:
         self.known: dict[str, Counted] = {}
+        self.assumed_masses: list[str] = []
+        """Those that nobody said were or were not nodes."""
         self._followed: set[str] = set()
         self._stated_parents: dict[str, set[str]] = {}
         self._at_baseline = True
@@ -132,6 +134,8 @@ class Lineage:
         else:
             kind, organ, roots = self._first_kind(read), read.organ, frozenset([read.lesion])
             node = names_node(organ) if read.node is None else read.node
+            if read.node is None and not node and read.diameter_mm:
+                self.assumed_masses.append(read.lesion)
         if read.kind is not None and read.kind is not kind:
             raise ReadError(
                 f"{read.lesion} is listed as {read.kind}, but began as {kind}. "

@@ -17,8 +17,8 @@ from meaformer.lib.response.codes import (
     confirms,
     plain,
 )
-from meaformer.lib.response.engine import Response
 from meaformer.lib.response.history import Criteria, Protocol, When, lasts
+from meaformer.lib.response.result import Response
 
 
 @dataclass(frozen=True)

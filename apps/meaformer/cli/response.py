@@ -1,0 +1,52 @@
+"""`meaformer response`: RECIST 1.1 or iRECIST responses from a table of measurements."""
+
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from meaformer.cli._protocol import ConfirmOption, CriteriaName, CriteriaOption, StableDaysOption
+from meaformer.lib.core.errors import InputError
+
+CHECKS_SHOWN = 10
+
+
+def command(
+    reads: Annotated[Path, typer.Argument(help="A READS table or, with --tu, an SDTM TR table.")],
+    out: Annotated[Path, typer.Option(help="The table of responses to write.")],
+    criteria: CriteriaOption = CriteriaName.RECIST,
+    tu: Annotated[Path | None, typer.Option(help="The SDTM TU table that goes with TR.")] = None,
+    sdtm: Annotated[
+        Path | None, typer.Option(help="A folder to write tu.csv, tr.csv and rs.csv in.")
+    ] = None,
+    confirm: ConfirmOption = False,
+    stable_days: StableDaysOption = 42,
+) -> None:
+    """Work out each visit's response from a table of measurements."""
+    from meaformer.lib.response import Criteria, Protocol
+    from meaformer.lib.response.reads_table import read_histories
+    from meaformer.lib.response.results_table import assess_histories, write_responses
+    from meaformer.lib.response.sdtm_reader import read_sdtm
+    from meaformer.lib.response.sdtm_writer import write_sdtm
+
+    outputs = [out, *(sdtm / f"{domain}.csv" for domain in ("tu", "tr", "rs") if sdtm)]
+    histories = read_sdtm(tu, reads) if tu else read_histories(reads)
+    for output in outputs:
+        if output.exists() and any(output.samefile(given) for given in (reads, tu) if given):
+            raise InputError(f"{output} is an input, and would be overwritten. Write elsewhere.")
+    protocol = Protocol(stable_days, confirm)
+    patients = list(assess_histories(histories, reads, Criteria(criteria), protocol))
+    write_responses(out, patients)
+    if sdtm:
+        write_sdtm(sdtm, patients, study=reads.stem)
+    checks = [
+        f"{patient.history.patient}: {check.words}"
+        for patient in patients
+        for response in patient.responses
+        for check in response.checks
+    ]
+    if checks:
+        heading = f"Departures from the protocol: {len(checks)}. The column `checks` has them all."
+        print(heading, *checks[:CHECKS_SHOWN], sep="\n  ", file=sys.stderr)
+    print(f"Patients assessed: {len({history.patient for history in histories})}. See {out}")

@@ -1,0 +1,112 @@
+"""A READS table: one row for each lesion at each visit."""
+
+import datetime
+import math
+import re
+from collections import defaultdict
+from collections.abc import Mapping
+from pathlib import Path
+from typing import TypeVar
+
+from meaformer.lib.core.errors import InputError
+from meaformer.lib.core.evolution import Kind
+from meaformer.lib.io.spellings import NO_VALUE
+from meaformer.lib.io.tables import Table, read_table
+from meaformer.lib.response.history import History, Read, State, Timepoint, When
+
+LARGEST_MM = 1000
+
+_Choice = TypeVar("_Choice")
+_NODE = {"yes": True, "no": False}
+_ALSO_NODE = {"y": True, "true": True, "1": True, "n": False, "false": False, "0": False}
+
+
+def read_histories(path: str | Path) -> list[History]:
+    """The patients in the order of their ids."""
+    table = read_table(
+        path,
+        ("patient", "date", "lesion", "kind", "diameter_mm"),
+        ("parents", "organ", "node", "state", "slice_thickness_mm"),
+    )
+    frame = table.frame
+    if frame.empty:
+        raise InputError(f"{path} has no rows. Give one for each lesion at each visit.")
+    dates = table.dates("date")
+    empty_cells = {name: frame[name] == "" for name in ("patient", "lesion")} | {
+        "date": dates.isna()
+    }
+    for column, empty in empty_cells.items():
+        if empty.any():
+            raise table.error(empty.idxmax(), f"{column} is empty. Fill it in on every row.")
+    parents = {text: _parents(text) for text in frame["parents"].unique()}
+    reads = map(
+        Read,
+        frame["lesion"].tolist(),
+        choices(table, "kind", {kind.value: kind for kind in Kind}),
+        sizes_mm(table, "diameter_mm"),
+        choices(table, "state", {state.value: state for state in State}),
+        texts(table, "organ"),
+        choices(table, "node", _NODE, _ALSO_NODE),
+        map(parents.get, frame["parents"].tolist()),
+        [None] * len(frame),
+        frame.index.tolist(),
+    )
+    visits: dict[str, dict[datetime.date, list[Read]]] = defaultdict(lambda: defaultdict(list))
+    thickest_mm: dict[tuple[str, datetime.date], float] = {}
+    thicknesses_mm = sizes_mm(table, "slice_thickness_mm")
+    rows = zip(frame["patient"].tolist(), dates.tolist(), reads, thicknesses_mm, strict=True)
+    for patient, date, read, thickness_mm in rows:
+        visits[patient][date].append(read)
+        if thickness_mm:
+            thickest_mm[patient, date] = max(thickness_mm, thickest_mm.get((patient, date), 0))
+    return [
+        History(
+            patient,
+            tuple(
+                Timepoint(When.on(date), tuple(by_date[date]), thickest_mm.get((patient, date)))
+                for date in sorted(by_date)
+            ),
+        )
+        for patient, by_date in sorted(visits.items())
+    ]
+
+
+def texts(table: Table, column: str) -> list[str]:
+    """The column's cells, with NA and its like as empty."""
+    cells = table.frame[column]
+    kept = {text: "" if text.lower() in NO_VALUE else text for text in cells.unique()}
+    return [kept[text] for text in cells.tolist()]
+
+
+def sizes_mm(table: Table, column: str) -> list[float | None]:
+    values = table.numbers(column)
+    if (wrong := (values < 0) | (values > LARGEST_MM)).any():
+        line = wrong.idxmax()
+        problem = "is negative" if values[line] < 0 else f"is over {LARGEST_MM} mm"
+        raise table.error(line, f"{column} {values[line]:g} {problem}. Give a size in millimetres.")
+    return [None if math.isnan(value) else value for value in values.tolist()]
+
+
+def choices(
+    table: Table,
+    column: str,
+    named: Mapping[str, _Choice],
+    also: Mapping[str, _Choice | None] | None = None,
+) -> list[_Choice | None]:
+    """What each cell names, whatever its case, spaces and hyphens; None for an empty one."""
+    known = {_bare(name): value for name, value in {**named, **(also or {})}.items()}
+    cells, chosen = table.frame[column], {}
+    for text in cells.unique():
+        if _bare(text) not in known and text.lower() not in NO_VALUE:
+            why = f"{column} {text[:60]!r} is unknown. Write one of: {', '.join(named)}."
+            raise table.error((cells == text).idxmax(), why)
+        chosen[text] = known.get(_bare(text))
+    return [chosen[text] for text in cells.tolist()]
+
+
+def _bare(text: str) -> str:
+    return re.sub(r"[\W_]", "", text.lower())
+
+
+def _parents(text: str) -> tuple[str, ...]:
+    return () if text.lower() in NO_VALUE else tuple(filter(None, map(str.strip, text.split(";"))))

@@ -1,0 +1,282 @@
+"""CDISC SDTM in: TU identifies each reader's lesions, and TR measures them."""
+
+import calendar
+import datetime
+import re
+from collections import defaultdict
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import NamedTuple
+
+from meaformer.lib.core.errors import InputError
+from meaformer.lib.core.evolution import Kind
+from meaformer.lib.io.tables import Table, read_table
+from meaformer.lib.response.history import History, Read, State, Timepoint, When
+from meaformer.lib.response.lineage import names_node
+from meaformer.lib.response.reads_table import choices, sizes_mm, texts
+
+_KINDS = {"TARGET": Kind.TARGET, "NON-TARGET": Kind.NON_TARGET, "NEW": Kind.NEW}
+_ALSO_KINDS = dict.fromkeys(("NEW TARGET", "NEW NON-TARGET", "NEW LESION"), Kind.NEW)
+_STATES = {
+    "PRESENT": State.PRESENT,
+    "ABSENT": State.ABSENT,
+    "EQUIVOCAL": State.EQUIVOCAL,
+    "UNEQUIVOCAL PROGRESSION": State.PROGRESSION,
+    "FURTHER INCREASE": State.PROGRESSION,
+    "PATHOLOGICAL": State.PRESENT,
+    "NON-PATHOLOGICAL": State.ABSENT,
+    "TOO SMALL TO MEASURE": State.TOO_SMALL,
+}
+_NO_RESULT = ("NOT DONE", "NOT EVALUABLE", "NE", "")
+_SIZE_TESTS = ("LDIAM", "LPERP", "SAXIS", "DIAMETER")
+_STATE_TESTS = ("TUMSTATE", "LNSTATE")
+_IDENTIFYING_TESTS = ("TUMIDENT", "TUSPLIT", "TUMERGE", "")
+_PARTIAL_DATE = re.compile(r"(\d{4})(?:-(0[1-9]|1[0-2]))?")
+
+_Reader = tuple[str, str, str]
+"""A subject, an evaluator and the evaluator's id."""
+
+
+class _Identity(NamedTuple):
+    kind: Kind
+    organ: str
+    visit: float | None
+    when: When | None
+    line: int
+
+
+@dataclass
+class _Visit:
+    name: str = ""
+    whens: set[When] = field(default_factory=set)
+    results: dict[str, dict[str, float | State | None]] = field(default_factory=dict)
+    """By link id, then by test."""
+    lines: dict[str, int] = field(default_factory=dict)
+
+    @property
+    def when(self) -> When | None:
+        if not self.whens:
+            return None
+        whens = [when for when in self.whens if when.first == when.last] or list(self.whens)
+        return min(whens)._replace(last=max(when.last for when in whens))
+
+
+def read_sdtm(tu_path: str | Path, tr_path: str | Path) -> list[History]:
+    """One history for each subject and reader."""
+    tu = _read(tu_path, "TU", (), ("TULOC", "VISITNUM"))
+    tr = _read(
+        tr_path,
+        "TR",
+        ("TRTESTCD", "VISITNUM"),
+        ("STUDYID", "VISIT", "TRSTRESN", "TRSTRESU", "TRORRESU", "TRSTAT"),
+    )
+    identities, visits = _identities(tu), _visits(tr)
+    if not visits:
+        raise InputError(f"{tr_path} has no {' or '.join(_SIZE_TESTS + _STATE_TESTS)} rows.")
+    studies = dict(zip(tr.frame["USUBJID"].tolist(), texts(tr, "STUDYID"), strict=True))
+    histories = []
+    for reader in sorted(visits):
+        lesions = identities.get(reader) or identities.get((reader[0], "", ""), {})
+        _add_new_lesions(tu, lesions, visits[reader])
+        timepoints = tuple(_timepoints(tr, lesions, visits[reader]))
+        histories.append(History(reader[0], timepoints, *reader[1:], studies[reader[0]]))
+    return histories
+
+
+def _read(path: str | Path, domain: str, needs: tuple[str, ...], more: tuple[str, ...]) -> Table:
+    """The table, with the standard result, or else the original one, in `--STRESC`."""
+    shared = [domain + name for name in ("TESTCD", "STRESC", "ORRES", "EVAL", "EVALID", "DTC")]
+    table = read_table(path, ("USUBJID", f"{domain}LNKID", *needs), (*shared, *more))
+    frame, (test, standard, original) = table.frame, shared[:3]
+    if not table.given & {standard, original, "TRSTRESN"}:
+        raise InputError(f"{path} has no column {standard} or {original}, which holds the results.")
+    if (empty := frame["USUBJID"] == "").any():
+        raise table.error(empty.idxmax(), "USUBJID is empty. Fill it in on every row.")
+    for column in frame.columns.drop("USUBJID"):
+        frame[column] = texts(table, column)
+    frame[test] = frame[test].str.upper()
+    if domain == "TR":
+        is_standard = (frame[standard] != "") | (frame["TRSTRESN"] != "")
+        frame["TRSTRESU"] = frame["TRSTRESU"].where(is_standard, frame["TRORRESU"])
+        frame[standard] = frame["TRSTRESN"].where(frame["TRSTRESN"] != "", frame[standard])
+    frame[standard] = frame[standard].where(frame[standard] != "", frame[original])
+    return table
+
+
+def _only(table: Table, rows: object) -> Table:
+    return replace(table, frame=table.frame[rows])
+
+
+def _readers(table: Table, domain: str) -> Iterator[_Reader]:
+    columns = (
+        table.frame[name].tolist() for name in ("USUBJID", f"{domain}EVAL", f"{domain}EVALID")
+    )
+    return zip(*columns, strict=True)
+
+
+def _whens(table: Table, column: str) -> list[When | None]:
+    cells = table.frame[column]
+    whole = _only(table, ~cells.str.fullmatch(_PARTIAL_DATE.pattern))
+    dates = dict(zip(whole.frame[column].tolist(), whole.dates(column).tolist(), strict=True))
+    whens = {text: When.on(date) for text, date in dates.items() if date}
+    for text in cells.unique():
+        if found := _PARTIAL_DATE.fullmatch(text):
+            year, first, last = max(int(found[1]), 1), int(found[2] or 1), int(found[2] or 12)
+            end = datetime.date(year, last, calendar.monthrange(year, last)[1])
+            whens[text] = When(datetime.date(year, first, 1), end, text)
+    return [whens.get(text) for text in cells.tolist()]
+
+
+def _identities(tu: Table) -> dict[_Reader, dict[str, _Identity]]:
+    tu = _only(tu, tu.frame["TUTESTCD"].isin(_IDENTIFYING_TESTS))
+    identities: dict[_Reader, dict[str, _Identity]] = defaultdict(dict)
+    for reader, link, kind, organ, visit, when, line in zip(
+        _readers(tu, "TU"),
+        tu.frame["TULNKID"].tolist(),
+        choices(tu, "TUSTRESC", _KINDS, _ALSO_KINDS),
+        tu.frame["TULOC"].tolist(),
+        tu.numbers("VISITNUM").tolist(),
+        _whens(tu, "TUDTC"),
+        tu.frame.index.tolist(),
+        strict=True,
+    ):
+        if not link or kind is None:
+            raise tu.error(line, "TULNKID or the result is empty. Identify each lesion by both.")
+        identity = _Identity(kind, organ, visit if visit == visit else None, when, line)
+        if identities[reader].setdefault(link, identity)[:2] != identity[:2]:
+            raise tu.error(line, f"{link} is identified twice, differently. Keep one row.")
+    return identities
+
+
+def _results(tr: Table) -> dict[int, float | State | None]:
+    """The size in millimetres or the state that each line gives, if any."""
+    frame = tr.frame
+    words = frame["TRSTRESC"].str.upper()
+    done = ~words.isin(_NO_RESULT) & (frame["TRSTAT"].str.upper() != "NOT DONE")
+    is_size = frame["TRTESTCD"].isin(_SIZE_TESTS) & ~words.str.startswith("TOO SMALL")
+    sizes, states = _only(tr, done & is_size), _only(tr, done & ~is_size)
+    scales = choices(sizes, "TRSTRESU", {"mm": 1, "cm": 10})
+    values = [
+        round((size or 0.0) * (scale or 1), 6)
+        for size, scale in zip(sizes_mm(sizes, "TRSTRESC"), scales, strict=True)
+    ]
+    named = choices(states, "TRSTRESC", _STATES, {"UNEQUIVOCAL": State.PROGRESSION})
+    lines = [*sizes.frame.index.tolist(), *states.frame.index.tolist()]
+    return dict(zip(lines, [*values, *named], strict=True))
+
+
+def _visits(tr: Table) -> dict[_Reader, dict[float, _Visit]]:
+    of_lesion = tr.frame["TRTESTCD"].isin(_SIZE_TESTS + _STATE_TESTS)
+    results = _results(_only(tr, of_lesion))
+    tr = _only(tr, of_lesion | (tr.frame["TRTESTCD"] == "TRALL"))
+    visits: dict[_Reader, dict[float, _Visit]] = defaultdict(lambda: defaultdict(_Visit))
+    for reader, number, when, line, name, link, test, word in zip(
+        _readers(tr, "TR"),
+        tr.numbers("VISITNUM", allow_empty=False).tolist(),
+        _whens(tr, "TRDTC"),
+        tr.frame.index.tolist(),
+        *(tr.frame[column].tolist() for column in ("VISIT", "TRLNKID", "TRTESTCD", "TRSTRESC")),
+        strict=True,
+    ):
+        visit, result = visits[reader][number], results.get(line)
+        visit.name = max(visit.name, name)
+        if when:
+            visit.whens.add(when)
+        if test == "TRALL" or (not link and result is None):
+            continue
+        if word.upper() == "UNEQUIVOCAL":
+            test = "UNEQUIVOCAL"
+        visit.lines.setdefault(link, line)
+        if visit.results.setdefault(link, {}).setdefault(test, result) != result:
+            raise tr.error(
+                line, f"{link} is listed twice in one visit, with two results. Keep one."
+            )
+    return visits
+
+
+def _add_new_lesions(tu: Table, lesions: dict[str, _Identity], visits: dict[float, _Visit]) -> None:
+    """A new lesion is present at the visit that identifies it, even if TR is silent on it."""
+    for link, lesion in lesions.items():
+        if lesion.kind is not Kind.NEW:
+            continue
+        if lesion.visit is not None:
+            visit = visits[lesion.visit]
+            visit.results.setdefault(link, {"TUMSTATE": State.PRESENT})
+            visit.lines.setdefault(link, min(visit.lines.values(), default=0))
+            if lesion.when and not visit.whens:
+                visit.whens.add(lesion.when)
+        elif not any(link in visit.results for visit in visits.values()):
+            raise tu.error(lesion.line, f"The new lesion {link} has no VISITNUM and no row in TR.")
+
+
+def _timepoints(
+    tr: Table, lesions: dict[str, _Identity], visits: dict[float, _Visit]
+) -> Iterator[Timepoint]:
+    seen: set[str] = set()
+    for number in _in_order(visits):
+        visit = visits[number]
+        if unknown := visit.results.keys() - lesions.keys():
+            why = (
+                f"TU does not identify {min(unknown)!r} for this subject and reader. Add it there."
+            )
+            raise tr.error(visit.lines[min(unknown)], why)
+        reads = [_lesion_read(tr, visit, link, lesions[link], seen) for link in visit.results]
+        if not seen:
+            reads += [
+                Read(link, lesion.kind, organ=lesion.organ)
+                for link, lesion in lesions.items()
+                if link not in visit.results
+                and lesion.kind is not Kind.NEW
+                and not _parents(link, lesions.keys() - {link})
+            ]
+        seen.update(read.lesion for read in reads)
+        yield Timepoint(visit.when, tuple(reads), None, f"{number:g}", visit.name)
+
+
+def _in_order(visits: dict[float, _Visit]) -> list[float]:
+    """By date, since unscheduled visits are numbered out of turn; else by number."""
+    numbers: list[float] = []
+    whens = {number: visit.when for number, visit in visits.items()}
+    for number in sorted(visits):
+        when = whens[number]
+        later = (at for at, other in enumerate(numbers) if _is_before(when, whens[other]))
+        numbers.insert(next(later, len(numbers)), number)
+    return numbers
+
+
+def _is_before(one: When | None, other: When | None) -> bool:
+    return bool(one and other and one.last < other.first)
+
+
+def _lesion_read(tr: Table, visit: _Visit, link: str, lesion: _Identity, seen: set[str]) -> Read:
+    results, line, node = visit.results[link], visit.lines[link], names_node(lesion.organ)
+    tests = ("SAXIS", "LPERP", "DIAMETER") if node else ("LDIAM", "DIAMETER")
+    sizes = {test: size for test, size in results.items() if isinstance(size, float)}
+    size_mm = next((sizes[test] for test in tests if test in sizes), None)
+    if sizes and not results.keys() & tests:
+        if not any(sizes.values()):
+            size_mm = 0.0
+        elif lesion.kind is Kind.TARGET:
+            what = "a node by its TULOC" if node else "no node by its TULOC"
+            raise tr.error(line, f"{link} is {what}, so it needs {' or '.join(tests)}.")
+    said = [results.get(test) for test in ("UNEQUIVOCAL", *_STATE_TESTS, *tests)]
+    state = next((state for state in said if isinstance(state, State)), None)
+    if "UNEQUIVOCAL" in results and lesion.kind is Kind.NEW:
+        state = State.PRESENT
+    parents = () if link in seen else _parents(link, seen)
+    kind, is_node = (None if parents else lesion.kind), (node if lesion.organ else None)
+    return Read(link, kind, size_mm, state, lesion.organ, is_node, parents, line=line)
+
+
+def _parents(link: str, earlier: Collection[str]) -> tuple[str, ...]:
+    """T04.1 is a fragment of T04, and T02/T03 is what T02 and T03 merged into."""
+    whole, dot, _ = link.rpartition(".")
+    if dot and whole in earlier:
+        return (whole,)
+    if "/" in link:
+        parts = set(link.split("/"))
+        within = [name for name in earlier if parts.issuperset(name.split("/"))]
+        if parts == {part for name in within for part in name.split("/")}:
+            return tuple(within)
+    return _parents(whole, earlier) if dot else ()

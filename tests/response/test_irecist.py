@@ -1,0 +1,71 @@
+import pytest
+
+from meaformer.lib.response import assess, best_response
+from tests.response.cases import codes, history
+
+P, A, X, Q = "present", "absent", "progression", "equivocal"
+
+RULES = {
+    "codes are its own": ("iSD iPR iCR", {"T": [100, 90, 70, 0]}),
+    "no targets": ("NON-iCR/NON-iUPD iCR iUPD", {"NT": [P, P, A, P]}),
+    "a further 5 mm confirms": ("iUPD iCPD", {"T": [100, 120.1, 125.1]}),
+    "less does not": ("iUPD iUPD", {"T": [100, 120.1, 125.09]}),
+    "increases add up": ("iUPD iUPD iCPD", {"T": [100, 120, 124, 126]}),
+    "no change stays": ("iUPD iUPD iUPD", {"T": [100, 130, 130, 120]}),
+    "at 28 days": ("iUPD iCPD", {"days": [0, 42, 70], "T": [100, 120, 130]}),
+    "not at 27": ("iUPD iUPD iCPD", {"days": [0, 42, 69, 80], "T": [100, 120, 130, 130]}),
+    "iSD resets": ("iUPD iSD iUPD iCPD", {"T": [100, 120, 110, 130, 135]}),
+    "iPR resets": ("iPR iUPD iPR iUPD", {"T": [100, 50, 75, 50, 90]}),
+    "iCR resets": ("iUPD iCR iUPD", {"T": [100, 130, 0, 2]}),
+    "NE neither confirms nor resets": ("iUPD NE iCPD", {"T": [100, 120, None, 125]}),
+    "a partial sum is no reference": ("iUPD iUPD", {"T1": [50, 120, 120], "T2": [50, None, 50]}),
+    "confirmed stays": ("iUPD iCPD iCPD", {"T": [100, 120, 130, 122]}),
+    "a new lesion confirms": ("iUPD iCPD", {"T": [100, 120, 120], "NEW": ["-", "-", P]}),
+    "non-targets confirm": ("iUPD iCPD", {"T": [100, 120, 120], "NT": [P, P, X]}),
+    "further non-target growth": ("iUPD iCPD", {"T": [100] * 3, "NT": [P, X, X]}),
+    "no further non-target growth": ("iUPD iUPD", {"T": [100] * 3, "NT": [P, X, P]}),
+    "non-targets gone": ("iUPD iSD", {"T": [100] * 3, "NT": [P, X, A]}),
+    "new-lesion sum": ("iUPD iUPD iCPD", {"T": [100] * 4, "NEW": ["-", 10, 14.99, 15]}),
+    "a first measurement is no growth": ("iUPD iUPD", {"T": [100] * 3, "NEW": ["-", P, 15]}),
+    "an unmeasured new lesion grows": ("iUPD iCPD", {"T": [100] * 3, "NEW": ["-", P, X]}),
+    "another new lesion": ("iUPD iCPD", {"T": [50] * 3, "NEW1": ["-", P, P], "NEW2": [*"--", P]}),
+    "another category needs PD": ("iUPD iUPD iCPD", {"T": [100, 100, 119, 120], "NEW": ["-", P, P, P]}),
+    "a new lesion that goes": ("iUPD iSD", {"T": [100] * 3, "NEW": ["-", P, A]}),
+    "shrinkage resets a new lesion": ("iUPD iPR iPR", {"T": [100, 125, 50, 50], "NEW": ["-", 12, 12, 12]}),
+    "an earlier PR does not": ("iPR iUPD iUPD", {"T": [100, 50, 50, 50], "NEW": [*"--", P, P]}),
+    "no iCR beside a new lesion": ("iUPD iPR iCR", {"T": [100, 100, 0, 0], "NEW": ["-", P, P, A]}),
+    "after a reset, new lesions need PD": (
+        "iUPD iPR iPR iUPD",
+        {"T": [100, 100, 50, 50, 50], "NEW": ["-", 30, 30, 35.9, 36]},
+    ),
+}  # fmt: skip
+
+
+@pytest.mark.parametrize(("expected", "case"), RULES.values(), ids=RULES)
+def test_rule(expected, case):
+    assert codes("irecist", **case) == expected
+
+
+@pytest.mark.parametrize(
+    ("best", "progression", "case"),
+    [
+        ("iCPD", 1, {"T": [100, 120, 122, 130, 20]}),
+        ("iPR", 3, {"T": [100, 130, 60, 80, 90]}),
+        ("iUPD", None, {"T": [100, 130, None]}),
+        ("iCPD", 1, {"T": [100] * 4, "NEW": ["-", Q, P, X]}),
+    ],
+)
+def test_progression_dates_from_the_iupd_that_was_confirmed(best, progression, case):
+    outcome = best_response(assess(history(**case), "irecist"))
+    assert (outcome.best, outcome.progression_visit) == (best, progression)
+
+
+def test_new_lesions_have_their_own_sum():
+    last = assess(history(T=[100, 100], NEW1=["-", 12], NEW2=["-", 11]), "irecist")[-1]
+    assert (last.sum_mm, last.new_sum_mm) == (100, 23)
+
+
+@pytest.mark.parametrize(("day", "late"), [(98, False), (99, True)])
+def test_a_scan_after_eight_weeks_confirms_and_is_called_late(day, late):
+    last = assess(history([0, 42, day], T=[100, 120, 130]), "irecist")[-1]
+    assert (last.overall, "asks for 28 to 56" in last.reason) == ("iCPD", late)

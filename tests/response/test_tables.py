@@ -1,0 +1,193 @@
+import csv
+
+import pytest
+from hypothesis import given, settings
+
+from meaformer.lib.response import Criteria, Protocol
+from meaformer.lib.response.history import History
+from meaformer.lib.response.results_table import assess_histories
+from meaformer.lib.response.sdtm_reader import read_sdtm
+from meaformer.lib.response.sdtm_writer import write_sdtm
+from tests.response.cases import histories
+
+READS = """patient,date,lesion,parents,kind,organ,node,diameter_mm,state
+007,2024-01-15,A,,target,liver,no,40.5,
+007,2024-01-15,B,,target,axilla,yes,19.5,
+007,2024-01-15,C,,non-target,bone,no,,present
+007,2024-03-14,A1,A,target,liver,no,20,
+007,2024-03-14,A2,A,target,liver,no,,too-small
+007,2024-03-14,B,,target,axilla,yes,17,
+007,2024-03-14,C,,non-target,bone,no,,present
+007,2024-05-13,A3,A1;A2,target,liver,no,22,
+007,2024-05-13,B,,target,axilla,yes,17,
+007,2024-05-13,D,,new,lung,no,,present
+"""
+EXPECTED = [("2024-01-15", "60.0", ""), ("2024-03-14", "42.0", "PR"), ("2024-05-13", "39.0", "PD")]
+
+
+def rows(path):
+    with path.open(newline="", encoding="utf-8") as file:
+        return list(csv.DictReader(file))
+
+
+def brief(path):
+    return [(row["date"], row["sum_mm"], row["overall"]) for row in rows(path)]
+
+
+@pytest.fixture
+def respond(cli, tmp_path):
+    def run(text, *options):
+        (tmp_path / "reads.csv").write_text(text, encoding="utf-8")
+        return cli("response", tmp_path / "reads.csv", "--out", tmp_path / "out.csv", *options)
+
+    return run
+
+
+def test_reads_to_responses(respond, tmp_path):
+    assert respond(READS).status == 0
+    assert brief(tmp_path / "out.csv") == EXPECTED
+    last = rows(tmp_path / "out.csv")[-1]
+    assert (last["patient"], last["best_overall"]) == ("007", "PR")
+    assert last["progression_date"] == "2024-05-13"
+    assert last["reason"].startswith("New lesion: D.")
+    respond(READS, "--criteria", "irecist", "--confirm")
+    last = rows(tmp_path / "out.csv")[-1]
+    assert (last["overall"], last["best_overall"]) == ("iUPD", "iSD")
+
+
+def test_a_spreadsheets_spelling_and_row_order_change_nothing(respond, tmp_path):
+    header, *lines = READS.replace("A1;A2", '"A1| A2"').replace(",", ";").splitlines()
+    text = "\r\n".join(["Trial 12 reads", "", header.upper(), *reversed(lines), ";;;;;;;;"])
+    spellings = {".5": ",5", "|": ";", "non-target": "Non Target", "yes": "TRUE", "too-s": "Too s"}
+    for old, new in (spellings | {"2024-03-14": "14-Mar-2024", "2024-01-15": "15/1/2024"}).items():
+        text = text.replace(old, new)
+    assert respond("\ufeff" + text).status == 0
+    assert brief(tmp_path / "out.csv") == EXPECTED
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("2024-03-14,A1", "03/04/2024,A1", "line 5: date '03/04/2024' could be"),
+        ("no,20,", "no,-20,", "line 5: diameter_mm -20 is negative"),
+        ("no,20,", "no,2000,", "line 5: diameter_mm 2000 is over"),
+        ("A2,A,", "A1,A,", "line 6: A1 is listed twice"),
+        ("007,2024-03-14,B", ",2024-03-14,B", "line 7: patient is empty"),
+        ("new,lung", "novel,lung", "line 11: kind 'novel' is unknown"),
+        ("lung,no,,present", "lung,no,12,absent", "line 11: D is absent but measures 12 mm"),
+        ("13,B,,target,axilla,yes", "13,B,,target,axilla,no", "line 10: B is a node at one visit"),
+    ],
+)
+def test_a_bad_row_is_refused_by_its_line(respond, tmp_path, old, new, message):
+    outcome = respond(READS.replace(old, new))
+    assert (outcome.status, message in outcome.err) == (2, True), outcome.err
+    assert not (tmp_path / "out.csv").exists()
+
+
+def test_the_input_is_never_overwritten(cli, tmp_path):
+    (tmp_path / "reads.csv").write_text(READS)
+    assert cli("response", tmp_path / "reads.csv", "--out", tmp_path / "reads.csv").status == 2
+    assert (tmp_path / "reads.csv").read_text() == READS
+
+
+def test_a_protocol_departure_is_reported(respond, tmp_path):
+    outcome = respond(READS.replace("19.5", "14.5"))
+    assert "B measures 14.5 mm" in outcome.err
+    assert "short axis of 15 mm" in rows(tmp_path / "out.csv")[0]["checks"]
+
+
+def test_export_follows_sdtm_naming_and_keeps_names_as_text(respond, cli, tmp_path):
+    respond(READS.replace("007", "=1+1").replace(",D,", ",@D,"), "--sdtm", tmp_path)
+    assert [(row["TULNKID"], row["TUTESTCD"]) for row in rows(tmp_path / "tu.csv")] == [
+        *[("T01", "TUMIDENT"), ("T02", "TUMIDENT"), ("NT01", "TUMIDENT")],
+        *[("T01.1", "TUSPLIT"), ("T01.2", "TUSPLIT"), ("NEW01", "TUMIDENT")],
+        ("T01.1/T01.2", "TUMERGE"),
+    ]
+    assert [(row["RSTESTCD"], row["RSSTRESC"]) for row in rows(tmp_path / "rs.csv")][3:] == [
+        *[("TRGRESP", "PR"), ("NTRGRESP", "NE"), ("NEWLPROG", "UNEQUIVOCAL")],
+        *[("OVRLRESP", "PD"), ("BESTRESP", "PR")],
+    ]
+    for name in ("out", "tu", "tr", "rs"):
+        cells = [cell for row in rows(tmp_path / f"{name}.csv") for cell in row.values()]
+        assert "'=1+1" in cells
+        assert not any(cell.startswith(("=", "@")) for cell in cells)
+    cli(
+        "response",
+        tmp_path / "tr.csv",
+        "--tu",
+        tmp_path / "tu.csv",
+        "--out",
+        tmp_path / "again.csv",
+    )
+    assert brief(tmp_path / "again.csv") == EXPECTED
+
+
+@settings(max_examples=30)
+@given(histories())
+def test_exported_sdtm_gives_the_same_responses(tmp_path_factory, timepoints):
+    def assessed(patients):
+        return list(assess_histories(patients, "", Criteria.IRECIST, Protocol()))
+
+    folder = tmp_path_factory.mktemp("sdtm")
+    (before,) = assessed([History("P", tuple(timepoints))])
+    write_sdtm(folder, [before], "STUDY")
+    (after,) = assessed(read_sdtm(folder / "tu.csv", folder / "tr.csv"))
+    assert after.outcome == before.outcome
+    assert [(r.overall, r.sum_mm) for r in after.responses] == [
+        (r.overall, r.sum_mm) for r in before.responses
+    ]
+
+
+TU = """USUBJID,TULNKID,TUSTRESC,TULOC,VISITNUM
+S,T01,TARGET,LIVER,1
+S,T02,TARGET,LYMPH NODE,1
+S,NEW01,NEW,LUNG,3
+"""
+TR = """USUBJID,TRLNKID,TRTESTCD,TRORRES,TRORRESU,TRSTAT,VISITNUM,TRDTC
+S,T01,LDIAM,4,cm,,1,2024-01-15
+S,T02,LDIAM,3,cm,,1,2024-01-15
+S,T02,LPERP,2,cm,,1,2024-01-16
+S,T01,LDIAM,TOO SMALL TO MEASURE,,,99,2024-02
+S,T02,LPERP,12,mm,,99,2024-02
+S,,TRALL,,,NOT DONE,2,2024-04-01
+S,T01,LDIAM,5,mm,,3,2024-06-01T10:30
+"""
+
+
+def test_sdtm_as_trials_write_it(respond, tmp_path):
+    (tmp_path / "tu.csv").write_text(TU)
+    assert respond(TR, "--tu", tmp_path / "tu.csv").status == 0
+    assert brief(tmp_path / "out.csv") == [
+        *[("2024-01-15", "60.0", ""), ("2024-02", "17.0", "PR")],
+        *[("2024-04-01", "", "NE"), ("2024-06-01", "", "PD")],
+    ]
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("T02,LPERP,12", "T02,LDIAM,12", "line 6: T02 is a node"),
+        ("T02,LPERP,12", "T01,LDIAM,12", "line 6: T01 is listed twice"),
+        ("T02,LPERP,12", "T03,LPERP,12", "line 6: TU does not identify 'T03'"),
+        ("12,mm", "12,in", "line 6: TRSTRESU 'in' is unknown"),
+    ],
+)
+def test_bad_sdtm_is_refused_by_its_line(respond, tmp_path, old, new, message):
+    (tmp_path / "tu.csv").write_text(TU)
+    assert message in respond(TR.replace(old, new), "--tu", tmp_path / "tu.csv").err
+
+
+def test_the_published_example_responses(cli, real_data, tmp_path):
+    tu, tr, rs = (real_data / f"sdtm/{domain}_onco_recist.csv" for domain in ("tu", "tr", "rs"))
+    assert cli("response", tr, "--tu", tu, "--out", tmp_path / "out.csv").status == 0
+    ours = {
+        (row["patient"], row["evaluator_id"] or "NA", row["visit"]): row["overall"]
+        for row in rows(tmp_path / "out.csv")
+        if row["overall"]
+    }
+    theirs = {(r["USUBJID"], r["RSEVALID"], r["VISITNUM"]): r["RSSTRESC"] for r in rows(rs)}
+    assert len(ours) == len(theirs) == 66
+    assert {key: (code, ours[key]) for key, code in theirs.items() if code != ours[key]} == {
+        # A 4.95 mm target comes back after a complete response.
+        ("01-701-1133", "RADIOLOGIST 2", "4"): ("PR", "PD"),
+    }
