@@ -51,8 +51,12 @@ def test_five_targets_at_most():
 
 @pytest.mark.parametrize(
     ("organs", "node"),
-    [(["Liver", "liver", "LIVER segment 4"], False), (["left lung", "Right upper lobe, lung", "lungs"], False), (["axilla", "neck", "groin"], True)],
-)  # fmt: skip
+    [
+        (["Liver", "liver", "LIVER segment 4"], False),
+        (["left lung", "Right upper lobe, lung", "lungs"], False),
+        (["axilla", "neck", "groin"], True),
+    ],
+)
 def test_two_targets_in_an_organ_at_most(organs, node):
     three = [finding(f"L{n}", 40, organ=o, node=node, **TARGET) for n, o in enumerate(organs)]
     assert not checked(*three[:2])
@@ -141,7 +145,7 @@ def test_a_non_target_that_merges_into_a_target_is_pointed_out():
         visit(1, finding("L1", 27)),
         links=[link(1, source, "L1", Event.MERGED) for source in ("L1", "L2")],
     )[1]
-    assert (response.sum_mm, len(response.checks)) == (27, 1)
+    assert (response.sum_mm, response.non_target, len(response.checks)) == (27, "NON-CR/NON-PD", 1)
 
 
 IDS = st.sampled_from(["L1", "L2", "L3"])

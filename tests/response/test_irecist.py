@@ -29,16 +29,22 @@ RULES = {
     "a first measurement is no growth": ("iUPD iUPD", {"T": [100] * 3, "NEW": ["-", P, 15]}),
     "an unmeasured new lesion grows": ("iUPD iCPD", {"T": [100] * 3, "NEW": ["-", P, X]}),
     "another new lesion": ("iUPD iCPD", {"T": [50] * 3, "NEW1": ["-", P, P], "NEW2": [*"--", P]}),
-    "another category needs PD": ("iUPD iUPD iCPD", {"T": [100, 100, 119, 120], "NEW": ["-", P, P, P]}),
+    "another category needs PD": (
+        "iUPD iUPD iCPD",
+        {"T": [100, 100, 119, 120], "NEW": ["-", P, P, P]},
+    ),
     "a new lesion that goes": ("iUPD iSD", {"T": [100] * 3, "NEW": ["-", P, A]}),
-    "shrinkage resets a new lesion": ("iUPD iPR iPR", {"T": [100, 125, 50, 50], "NEW": ["-", 12, 12, 12]}),
+    "shrinkage resets a new lesion": (
+        "iUPD iPR iPR",
+        {"T": [100, 125, 50, 50], "NEW": ["-", 12, 12, 12]},
+    ),
     "an earlier PR does not": ("iPR iUPD iUPD", {"T": [100, 50, 50, 50], "NEW": [*"--", P, P]}),
     "no iCR beside a new lesion": ("iUPD iPR iCR", {"T": [100, 100, 0, 0], "NEW": ["-", P, P, A]}),
     "after a reset, new lesions need PD": (
         "iUPD iPR iPR iUPD",
         {"T": [100, 100, 50, 50, 50], "NEW": ["-", 30, 30, 35.9, 36]},
     ),
-}  # fmt: skip
+}
 
 
 @pytest.mark.parametrize(("expected", "case"), RULES.values(), ids=RULES)

@@ -1,9 +1,10 @@
 """What a reader should look at before relying on a patient's responses."""
 
-from collections.abc import Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Sequence
 from typing import NamedTuple
 
-from meaformer.lib.core.evolution import EvolutionGraph, Link, Status, Visit
+from meaformer.lib.core.evolution import EvolutionGraph, Finding, Link, Status
 from meaformer.lib.core.lesion import Flag
 from meaformer.lib.response import Response
 
@@ -11,27 +12,27 @@ DOUBTFUL_LINK_UNDER = 0.5
 
 
 class Concern(NamedTuple):
-    visit: int
+    visits: tuple[int, ...]
     lesions: str
     words: str
 
 
 def concerns(graph: EvolutionGraph, responses: Sequence[Response]) -> list[Concern]:
-    found = [
-        Concern(link.visit, link.target or link.source or "", _link_words(link))
-        for link in graph.links
-        if is_doubtful(link)
-    ]
-    for index, response in enumerate(responses):
-        found += [
-            Concern(index, ", ".join(check.lesions), check.words) for check in response.checks
-        ]
-        found += _of_findings(graph.visits[index], index)
-    versions = model_versions(graph)
-    if len(versions) > 1:
+    """Each point once, with the visits that it holds for; the latest first."""
+    visits: dict[tuple[str, str], list[int]] = defaultdict(list)
+    for link in filter(is_doubtful, graph.links):
+        visits[link.target or link.source or "", _link_words(link)].append(link.visit)
+    for index, (visit, response) in enumerate(zip(graph.visits, responses, strict=True)):
+        for check in response.checks:
+            visits[", ".join(check.lesions), check.words].append(index)
+        for finding in visit.findings:
+            if words := _finding_words(finding):
+                visits[finding.id, words].append(index)
+    if len(versions := model_versions(graph)) > 1:
         words = f"Measured with different models ({', '.join(versions)}), which can shift sizes."
-        found.append(Concern(len(responses) - 1, "", words))
-    return sorted(found, key=lambda concern: -concern.visit)
+        visits["", words].append(len(responses) - 1)
+    found = [Concern(tuple(indices), *point) for point, indices in visits.items()]
+    return sorted(found, key=lambda concern: -max(concern.visits))
 
 
 def is_doubtful(link: Link) -> bool:
@@ -50,18 +51,16 @@ def _link_words(link: Link) -> str:
     return f"It is uncertain {claim} (confidence {link.confidence:.2f})."
 
 
-def _of_findings(visit: Visit, index: int) -> Iterator[Concern]:
-    for finding in visit.findings:
-        words = []
-        if finding.status is Status.NOT_FOUND:
-            words.append("Not found, and counted as gone.")
-        elif finding.status is Status.NOT_ASSESSED:
-            words.append("Not assessed.")
-        elif finding.lesion:
-            # A small size matters only for a target at baseline, which the protocol checks cover.
-            flags = [flag.words for flag in finding.lesion.flags if flag is not Flag.UNDER_10_MM]
-            words += [f"{text[0].upper()}{text[1:]}." for text in flags]
-        if finding.state == "equivocal":
-            words.append("Equivocal.")
-        if text := " ".join(filter(None, [*words, finding.note])):
-            yield Concern(index, finding.id, text)
+def _finding_words(finding: Finding) -> str:
+    words = []
+    if finding.status is Status.NOT_FOUND and not finding.state:
+        words.append("Not found, and counted as gone.")
+    elif finding.status is Status.NOT_ASSESSED and not finding.state:
+        words.append("Not assessed.")
+    elif finding.lesion:
+        # A small size matters only for a target at baseline, which the protocol checks cover.
+        flags = [flag.words for flag in finding.lesion.flags if flag is not Flag.UNDER_10_MM]
+        words += [f"{text[0].upper()}{text[1:]}." for text in flags]
+    if finding.state == "equivocal":
+        words.append("Equivocal.")
+    return " ".join(filter(None, [*words, finding.note]))

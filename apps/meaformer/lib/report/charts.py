@@ -19,7 +19,7 @@ class Axis:
     def around(cls, values: Iterable[float], start: float, end: float) -> "Axis":
         """An axis that holds zero and `values`, and ends on round numbers."""
         held = [0, *values]
-        rough = (max(held) - min(held) or 1) / 6
+        rough = (max(held) - min(held) or 1) / 8
         power = 10 ** math.floor(math.log10(rough))
         step = next(power * factor for factor in (1, 2, 5, 10) if power * factor >= rough)
         low, high = math.floor(min(held) / step) * step, math.ceil(max(held) / step) * step

@@ -16,6 +16,7 @@ SMALLEST_SIDE_MM = 60
 OUTLINE, LONG_AXIS, SHORT_AXIS, WARNING = "#ff5a5f", "#ffd23f", "#4dd8ff", "#b3261e"
 
 _AIR_HU = -1024
+_SHADE = (0, 0, 0, 170)
 # Pillow draws lines with hard edges, so they are drawn larger and then reduced.
 _OVERSAMPLING = 2
 
@@ -63,7 +64,7 @@ def draw_lesion(
         canvas.line(plane.mm_to_pixels(line_mm), OUTLINE)
     for row, (axis, colour) in enumerate([(long_axis, LONG_AXIS), (short_axis, SHORT_AXIS)]):
         canvas.line(plane.mm_to_pixels(axis.ends_mm), colour)
-        canvas.text((0.03, 0.03 + 0.075 * row), f"{axis.length_mm:.1f} mm", colour, "lt")
+        canvas.text((0.03, 0.03 + 0.085 * row), f"{axis.length_mm:.1f} mm", colour, "lt")
     if Flag.NEEDS_REVIEW in lesion.flags:
         canvas.badge("CHECK")
     return canvas.finish()
@@ -76,7 +77,7 @@ def draw_site(
     plane = _Plane(volume, center_mm, side_mm, pixels * _OVERSAMPLING)
     canvas = _Canvas(plane, window)
     for direction in ((1, 0), (-1, 0), (0, 1), (0, -1)):
-        canvas.line(plane.pixels * (0.5 + np.outer([0.1, 0.17], direction)), LONG_AXIS)
+        canvas.line(np.outer([0.1, 0.17], direction) * plane.pixels + plane.pixels / 2, LONG_AXIS)
     return canvas.finish()
 
 
@@ -132,25 +133,27 @@ class _Canvas:
         grey = (plane.hu(_OVERSAMPLING) - window.level_hu) / window.width_hu + 0.5
         slice_ = Image.fromarray((grey.clip(0, 1) * 255).round().astype(np.uint8))
         self._image = slice_.resize((self._size,) * 2, Image.Resampling.NEAREST).convert("RGB")
-        self._pen = ImageDraw.Draw(self._image)
-        self._stroke = max(3, self._size // 220)
-        self._font = ImageFont.load_default(self._size // 16)
-        self._small_font = ImageFont.load_default(self._size // 20)
+        self._pen = ImageDraw.Draw(self._image, "RGBA")
+        self._stroke = max(4, self._size // 220)
+        self._font = ImageFont.load_default(self._size // 14)
+        self._small_font = ImageFont.load_default(self._size // 18)
         self.text((0.03, 0.5), "R", "white", "lm", small=True)
         self.text((0.5, 0.03), "A", "white", "mt", small=True)
         self.text((0.03, 0.96), f"{window.name} window", "white", "ls", small=True)
 
     def line(self, points: Floats, colour: str) -> None:
-        self._pen.line(points.ravel().tolist(), colour, self._stroke, joint="curve")
+        for ink, width in ((_SHADE, self._stroke + 2), (colour, self._stroke)):
+            self._pen.line(points.ravel().tolist(), ink, width, joint="curve")
 
     def text(
         self, at: tuple[float, float], text: str, colour: str, anchor: str, small: bool = False
     ) -> None:
         font = self._small_font if small else self._font
         place = (at[0] * self._size, at[1] * self._size)
-        self._pen.text(
-            place, text, colour, font, anchor, stroke_width=self._stroke, stroke_fill="black"
-        )
+        left, top, right, bottom = self._pen.textbbox(place, text, font, anchor)
+        margin = self._stroke * 1.5
+        self._pen.rectangle([left - margin, top - margin, right + margin, bottom + margin], _SHADE)
+        self._pen.text(place, text, colour, font, anchor)
 
     def badge(self, text: str) -> None:
         self._pen.rectangle([0.72 * self._size, 0, self._size, 0.1 * self._size], WARNING)

@@ -55,6 +55,7 @@ class _Course:
         reason += f", and {_count(non_targets, 'non-target')}."
         checks = tuple(check_baseline(lesions, baseline.slice_thickness_mm))
         self._unplaced = [one.lesion for one in targets if not one.organ and not one.node]
+        self._non_targets = {lesion.lesion for lesion in non_targets}
         self._undated = baseline.when is None
         self.responses = [
             Response(
@@ -79,7 +80,7 @@ class _Course:
             timepoint.when,
             burden,
             self._targets.judge(burden, self._after_cr) if targets else "",
-            judge_non_targets(non_targets, self._after_cr),
+            judge_non_targets(non_targets + self._absorbed(targets), self._after_cr),
             self._new.advance(new, visit),
         )
         verdict, episode = self._judge(evidence)
@@ -114,6 +115,14 @@ class _Course:
         self._episode = episode
         self._after_cr |= plain(verdict.code) == CR
 
+    def _absorbed(self, targets: Sequence[Counted]) -> list[Counted]:
+        """Non-targets that have merged into a target are there for as long as it is."""
+        return [
+            target._replace(lesion=f"{root} (within {target.lesion})", roots=frozenset([root]))
+            for target in targets
+            for root in target.roots & self._non_targets
+        ]
+
     def _judge(self, evidence: Evidence) -> tuple[Verdict, Episode | None]:
         if self._criteria is Criteria.IRECIST:
             return judge_immune(evidence, self._episode)
@@ -136,7 +145,7 @@ class _Course:
 
     def _assumptions(self, undated: bool) -> tuple[str, ...]:
         assumed = []
-        if masses := names(sorted(self._lineage.assumed_masses)):
+        if masses := names(self._lineage.assumed_masses):
             assumed.append(f"Taken not to be lymph nodes, and measured by the long axis: {masses}.")
         if unplaced := names(self._unplaced):
             assumed.append(f"With no organ given, taken to lie each in its own: {unplaced}.")
@@ -147,7 +156,7 @@ class _Course:
     def _note_first_sighting(self, evidence: Evidence) -> None:
         if evidence.onset < evidence.visit:
             first = self.responses[evidence.onset]
-            later = f"A later visit confirmed {names(sorted(evidence.new.fresh))}."
+            later = f"A later visit confirmed {names(evidence.new.fresh)}."
             self.responses[evidence.onset] = replace(first, reason=f"{first.reason} {later}")
 
     def _noise(self, evidence: Evidence, code: str) -> str:

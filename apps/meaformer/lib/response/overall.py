@@ -43,8 +43,10 @@ class Verdict(NamedTuple):
 
 
 def judge_overall(evidence: Evidence) -> Verdict:
-    if PD in (evidence.target, evidence.non_targets.code) or evidence.new.present:
+    if PD in (evidence.target, evidence.non_targets.code):
         return Verdict(PD, onset=evidence.onset)
+    if evidence.new.present:
+        return Verdict(PD, "A new lesion is PD whatever the others do.", evidence.onset)
     code = evidence.without_progression()
     if evidence.target == CR and code == PR:
         return Verdict(PR, "CR needs every non-target gone too.")

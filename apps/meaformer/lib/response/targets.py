@@ -110,21 +110,23 @@ class TargetCourse:
         from_nadir = _compared(burden.total_nm, self.nadir_nm or 0, "the nadir", PD_RISE_PERCENT)
         if code == PD:
             without = f"Even without {names(burden.missing)}, the" if burden.missing else "The"
-            return f"{without} sum of {total} is {from_nadir}. PD needs 20% and 5 mm."
+            return f"{without} targets' sum of {total} is {from_nadir}. PD needs 20% and 5 mm."
         from_baseline = _compared(
             burden.total_nm, self.baseline_nm or 0, "the baseline", -PR_FALL_PERCENT
         )
         if code == PR and self._has_responded(burden):
-            return f"The sum of {total} is {from_baseline}. PR needs 30%."
+            return f"The targets' sum of {total} is {from_baseline}. PR needs 30%."
         if self.nadir_nm != self.baseline_nm:
             from_baseline += f", and {from_nadir}"
         elif burden.total_nm > (self.nadir_nm or 0):
             from_baseline = from_nadir.replace("the nadir", "the baseline and nadir")
         if code == PR:
-            return f"The sum of {total} is {from_baseline}. A confirmed PR stays PR until PD."
+            return (
+                f"The targets' sum of {total} is {from_baseline}. A confirmed PR stays PR until PD."
+            )
         return (
-            f"The sum of {total} is {from_baseline}: neither PR (30% below baseline) "
-            "nor PD (20% and 5 mm above the nadir)."
+            f"The targets are stable: their sum of {total} is {from_baseline}. "
+            "PR needs 30% below baseline, and PD 20% and 5 mm above the nadir."
         )
 
     def _has_progressed(self, burden: Burden) -> bool:

@@ -14,7 +14,8 @@ def number(value: float, *limits: float) -> str:
 
 
 def names(lesions: Iterable[str]) -> str:
-    listed = list(lesions)
+    """As in L1, L2 and L10; cut short if there are many."""
+    listed = sorted(lesions, key=lambda name: (len(name), name))
     if len(listed) > MOST_NAMES:
         listed[MOST_NAMES - 1 :] = [f"{len(listed) - MOST_NAMES + 1} more"]
     return " and ".join(filter(None, [", ".join(listed[:-1]), *listed[-1:]]))
