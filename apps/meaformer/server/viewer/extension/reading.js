@@ -1,0 +1,140 @@
+// One series being read. The server turns a sheet and an action into the next view, and keeps
+// nothing until Save, so undo is a list of earlier views and a server restart loses no work.
+
+import * as api from './api.js';
+
+const UNDO_STEPS = 200;
+const CONFLICT = 409;
+const HARMLESS = ['open', 'refresh'];
+
+export class Reading {
+  view = null;
+  /** Each entry of the sheet together with what the server says of it. */
+  lesions = [];
+  selectedId = null;
+  progress = null;
+  error = null;
+  /** Someone else has saved this series since it was opened. */
+  conflict = false;
+  notices = [];
+  hasPrior = false;
+  /** Actions that the server has not answered yet. */
+  waiting = [];
+  /** The newest saved version that this reader has seen, and words about it. */
+  receipt = null;
+  done = [];
+  undone = [];
+  /** Sheets as text: the one on show, the last opened or saved, and the last saved. */
+  #sheet = null;
+  #untouched = null;
+  #stored;
+  #queue = Promise.resolve();
+  #whyClosed;
+
+  constructor(image, changed) {
+    this.image = image;
+    this.changed = changed;
+  }
+
+  get selected() {
+    return this.lesions.find(lesion => lesion.id === this.selectedId);
+  }
+
+  get saved() {
+    return this.#sheet === this.#stored;
+  }
+
+  /** Whether leaving would lose work of the reader's. Proposals can be made again. */
+  get unsaved() {
+    const working = this.waiting.some(({ type }) => !HARMLESS.includes(type));
+    return working || this.#sheet !== this.#untouched;
+  }
+
+  open(start = 'saved') {
+    return this.#run({ type: 'open' }, async () => {
+      const onProgress = progress => {
+        this.progress = progress;
+        this.changed();
+      };
+      onProgress({ words: 'Loading the series', fraction: 0 });
+      const query = { image: this.image, start };
+      const opened = await api.follow('reading/open', { query }, onProgress);
+      const { receipt, notices, has_prior: hasPrior } = opened;
+      Object.assign(this, { receipt, notices, hasPrior, conflict: false, done: [], undone: [] });
+      this.#show(opened.view);
+      this.#untouched = this.#sheet;
+      this.#stored = opened.as_saved ? this.#sheet : undefined;
+    });
+  }
+
+  edit(action) {
+    return this.#run(action, async () => {
+      const [before, sheet] = [this.#opened(), this.#sheet];
+      const view = await api.json('reading/edit', { body: { sheet: before.sheet, action } });
+      this.selectedId = view.selected ?? this.selectedId;
+      this.#show(view);
+      if (this.#sheet === sheet) return;
+      this.done = [...this.done, before].slice(-UNDO_STEPS);
+      this.undone = [];
+    });
+  }
+
+  refresh() {
+    if (this.view?.sheet.prior && !this.error) this.edit({ type: 'refresh' });
+  }
+
+  undo = () => this.#run({ type: 'undo' }, () => this.#travel(this.done, this.undone));
+  redo = () => this.#run({ type: 'redo' }, () => this.#travel(this.undone, this.done));
+
+  save({ afterAny = false } = {}) {
+    return this.#run({ type: 'save' }, async () => {
+      const { sheet } = this.#opened();
+      if (this.saved) return;
+      const body = { sheet, based_on: afterAny ? null : (this.receipt?.version ?? 0) };
+      const { view, receipt } = await api.json('reading/save', { body });
+      Object.assign(this, { receipt, conflict: false });
+      this.#show(view);
+      this.#untouched = this.#stored = this.#sheet;
+    });
+  }
+
+  #opened() {
+    if (!this.view) throw new Error(this.#whyClosed);
+    return this.view;
+  }
+
+  #travel(from, to) {
+    if (!from.length) return;
+    to.push(this.view);
+    this.#show(from.pop());
+  }
+
+  #show(view) {
+    this.view = view;
+    this.#sheet = JSON.stringify(view.sheet);
+    this.lesions = view.sheet.entries.map(entry => ({ ...entry, ...view.rows[entry.id] }));
+  }
+
+  /** Do one thing at a time, in the order asked. Resolves to whether it worked. */
+  #run(action, work) {
+    this.waiting.push(action);
+    this.error = null;
+    this.changed();
+    this.#queue = this.#queue.then(async () => {
+      try {
+        await work();
+        return true;
+      } catch (error) {
+        this.error = error.message;
+        this.conflict ||= action.type === 'save' && error.status === CONFLICT;
+        if (action.type === 'open') this.#whyClosed = error.message;
+        return false;
+      } finally {
+        this.waiting.shift();
+        this.progress = null;
+        this.changed();
+      }
+    });
+    return this.#queue;
+  }
+}

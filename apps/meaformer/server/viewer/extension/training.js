@@ -1,0 +1,16 @@
+// The state of the site's model, asked for now and then.
+
+import * as api from './api.js';
+import { update } from './desk.js';
+
+const EVERY_MS = 20000;
+
+export function watchTraining(signal) {
+  const ask = async () => {
+    const model = await api.json('reading/model').catch(() => null);
+    update({ model });
+  };
+  const timer = setInterval(ask, EVERY_MS);
+  signal.addEventListener('abort', () => clearInterval(timer));
+  ask();
+}

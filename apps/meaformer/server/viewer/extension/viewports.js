@@ -1,0 +1,57 @@
+// What MeaFormer needs of OHIF's viewports.
+
+export const dot = (a, b) => a[0] * b[0] + a[1] * b[1] + a[2] * b[2];
+export const minus = (a, b) => a.map((value, axis) => value - b[axis]);
+export const distance = (a, b) => Math.hypot(...minus(a, b));
+
+const shown = () => window.services.cornerstoneViewportService.getRenderingEngine()?.getViewports();
+
+/** The CT series in a viewport, which is also its image id on the server. */
+export function seriesIn(viewportId) {
+  const { viewportGridService, displaySetService } = window.services;
+  const uids = viewportGridService.getState().viewports.get(viewportId)?.displaySetInstanceUIDs;
+  return uids
+    ?.map(uid => displaySetService.getDisplaySetByUID(uid))
+    .find(displaySet => displaySet?.Modality === 'CT')?.SeriesInstanceUID;
+}
+
+export function frameOf(image) {
+  const displaySets = window.services.displaySetService.getDisplaySetsForSeries(image);
+  return displaySets[0]?.instances[0].FrameOfReferenceUID;
+}
+
+export function viewportsOf(image) {
+  return (shown() ?? []).filter(({ id, type }) => type !== 'volume3d' && seriesIn(id) === image);
+}
+
+/** The plane on show, as its normal and a function that gives a point's height above it in mm. */
+export function planeOf(viewport) {
+  const normal = viewport.getCamera().viewPlaneNormal;
+  const level = dot(viewport.canvasToWorld([0, 0]), normal);
+  return { normal, height: point => dot(point, normal) - level };
+}
+
+export function redraw() {
+  for (const { element } of shown() ?? []) {
+    window.cornerstoneTools.utilities.triggerAnnotationRender(element);
+  }
+}
+
+/** Bring a point to the screen: its slice and, if given, the window that shows it best. */
+export function jumpTo(image, point, windowHu) {
+  const { metaData, utilities } = window.cornerstone;
+  for (const viewport of viewportsOf(image)) {
+    if (windowHu) viewport.setProperties({ voiRange: { lower: windowHu[0], upper: windowHu[1] } });
+    if (viewport.type === 'stack') {
+      const { normal } = planeOf(viewport);
+      const apart = viewport.getImageIds().map(imageId => {
+        const origin = metaData.get('imagePlaneModule', imageId).imagePositionPatient;
+        return Math.abs(dot(minus(point, origin), normal));
+      });
+      utilities.jumpToSlice(viewport.element, { imageIndex: apart.indexOf(Math.min(...apart)) });
+    } else {
+      viewport.jumpToWorld(point);
+    }
+    viewport.render();
+  }
+}

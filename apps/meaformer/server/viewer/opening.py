@@ -1,0 +1,79 @@
+"""The sheet that a reader starts from: what is saved, else proposals, else nothing."""
+
+from typing import Literal, NamedTuple
+
+from meaformer.lib.store.reads import FINAL, Read, SavedRead
+from meaformer.server.site import Site
+from meaformer.server.studies.archive import text
+from meaformer.server.viewer.case import Case, sheet_of
+from meaformer.server.viewer.doubts import needs_review
+from meaformer.server.viewer.linking import reconciled
+from meaformer.server.viewer.progress import Progress
+from meaformer.server.viewer.sheet import Sheet
+
+Start = Literal["saved", "proposals", "blank"]
+
+
+class Opened(NamedTuple):
+    case: Case
+    sheet: Sheet
+    saved: SavedRead | None
+    as_saved: bool
+    notices: list[str]
+
+
+def open_sheet(site: Site, image: str, start: Start, progress: Progress) -> Opened:
+    site.volume(image)
+    saved, prior = site.latest(image), site.prior_of(image)
+    skipped: list[str] = []
+    if saved and start == "saved":
+        read = saved.read
+    elif prior and start != "blank":
+        progress("Loading the prior study", 0)
+        read = site.propose(image, progress=progress).read
+    else:
+        imported = None if prior or start == "blank" else site.imported(image, skipped)
+        read = imported or Read(site.blank_visit(image), {}, prior=prior)
+
+    case, given = Case(site, image, read.prior), sheet_of(read)
+    sheet = reconciled(case, given.but(used_ids=_used_ids(site, case)))
+    as_saved = bool(saved and read is saved.read and sheet.entries == given.entries)
+    doubtful_first = sorted(sheet.entries, key=lambda e: not (e.pending and needs_review(sheet, e)))
+    notices = [*(f"Left out: {why}" for why in skipped), *_notices(site, case, sheet, prior)]
+    if not saved and not prior and sheet.entries:
+        notices.append("These outlines are from another tool. Delete any that is not a lesion.")
+    return Opened(case, sheet.but(entries=tuple(doubtful_first)), saved, as_saved, notices)
+
+
+def saved_in_study(site: Site, study_uid: str) -> list[str]:
+    """The series of a study that have a saved read."""
+    archive = site.library.archive
+    found = archive.series({"StudyInstanceUID": study_uid}, quick=True) if archive else []
+    images = (text(series, "SeriesInstanceUID") for series in found)
+    return [image for image in images if site.store.versions(image)]
+
+
+def _used_ids(site: Site, case: Case) -> tuple[str, ...]:
+    versions = site.store.current(case.info.patient) if case.info.patient else []
+    reads = (site.store.latest(version.image) for version in versions if version.tag == FINAL)
+    return tuple(sorted({name for saved in reads if saved for name in saved.read.provenance}))
+
+
+def _notices(site: Site, case: Case, sheet: Sheet, prior: str | None) -> list[str]:
+    notices = []
+    if prior and prior != sheet.prior:
+        notices.append(
+            f"The study of {site.image(prior).date} was read after this one was saved, and does "
+            "not count here. Choose Track again to follow on from it."
+        )
+    for version in site.store.current(case.info.patient) if case.info.patient else []:
+        if version.tag != FINAL or version.image == sheet.image:
+            continue
+        if version.prior == sheet.image:
+            notices.append(
+                f"The study of {version.date} follows on from this one. If you change anything "
+                "here, open and save that one again."
+            )
+        elif version.date == case.info.date:
+            notices.append("Another series of this day has been read. Read one series a visit.")
+    return notices

@@ -1,0 +1,136 @@
+"""The routes that the panel calls. Nothing is kept between them until a save."""
+
+import io
+from typing import Annotated
+
+import numpy as np
+from fastapi import APIRouter, Body, FastAPI, Request
+from pydantic import Field
+from starlette.responses import HTMLResponse, Response, StreamingResponse
+
+from meaformer.lib.report.page import render_report
+from meaformer.lib.report.pictures import Window, draw_lesion, draw_site
+from meaformer.lib.response import assess_graph
+from meaformer.lib.store.reads import Version
+from meaformer.server.errors import NotFoundError
+from meaformer.server.site import Site
+from meaformer.server.viewer.actions import Action, act
+from meaformer.server.viewer.case import Case
+from meaformer.server.viewer.linking import reconciled
+from meaformer.server.viewer.opening import Start, open_sheet, saved_in_study
+from meaformer.server.viewer.pages import add_pages
+from meaformer.server.viewer.progress import Progress, with_progress
+from meaformer.server.viewer.sheet import Model, Outline, Point, Sheet
+from meaformer.server.viewer.view import Json, view_of
+
+PICTURE_PIXELS = 320
+
+
+class Edit(Model):
+    sheet: Sheet
+    action: Action
+
+
+class Save(Model):
+    sheet: Sheet
+    based_on: int | None
+    """The version that the reader started from, 0 for none, or None to save after any."""
+
+
+class Picture(Model):
+    image: str
+    center_mm: Point
+    side_mm: float = Field(ge=10, le=2000)
+    window: tuple[str, int, Annotated[int, Field(gt=0)]]
+    outline: Outline | None
+
+
+def add_viewer(api: FastAPI, site: Site) -> None:
+    api.include_router(_router(site))
+    add_pages(api, has_dicomweb=bool(site.dicomweb))
+
+
+def _router(site: Site) -> APIRouter:
+    router = APIRouter(prefix="/reading", include_in_schema=False)
+
+    @router.get("/open")
+    def open_(image: str, start: Start = "saved") -> StreamingResponse:
+        def work(progress: Progress) -> Json:
+            case, sheet, saved, as_saved, notices = open_sheet(site, image, start, progress)
+            return {
+                "view": view_of(case, sheet),
+                "receipt": saved and _receipt(saved.version),
+                "as_saved": as_saved,
+                "notices": notices,
+                "has_prior": bool(site.prior_of(image)),
+            }
+
+        return with_progress(work)
+
+    @router.post("/edit")
+    def edit(body: Edit) -> Json:
+        case = Case(site, body.sheet.image, body.sheet.prior)
+        return view_of(case, *act(case, reconciled(case, body.sheet), body.action))
+
+    @router.post("/save")
+    def save(body: Save, request: Request) -> Json:
+        case = Case(site, body.sheet.image, body.sheet.prior)
+        sheet = reconciled(case, body.sheet)
+        view = view_of(case, sheet)
+        saved = site.save(case.read(sheet, request.state.reader), body.based_on)
+        return {"view": view, "receipt": _receipt(saved.version)}
+
+    @router.get("/saved")
+    def saved(study: str) -> list[str]:
+        return saved_in_study(site, study)
+
+    @router.post("/picture")
+    def picture(body: Picture) -> Response:
+        volume, file = site.volume(body.image), io.BytesIO()
+        framing = body.side_mm, PICTURE_PIXELS, Window(*body.window)
+        if body.outline:
+            image = draw_lesion(volume, body.outline.lesion(volume.geometry), *framing)
+        else:
+            image = draw_site(volume, np.array(body.center_mm), *framing)
+        image.save(file, "PNG", compress_level=1)
+        return Response(file.getvalue(), media_type="image/png")
+
+    @router.get("/report")
+    def report(image: str) -> HTMLResponse:
+        if not (saved := site.latest(image)):
+            raise NotFoundError("Nothing is saved for this series yet. Save it first.")
+        graph = site.graph(saved.read)
+        page = render_report(
+            graph,
+            assess_graph(graph),
+            lambda visit: site.volume(graph.visits[visit].image),
+            site.image(image).patient,
+        )
+        return HTMLResponse(page)
+
+    @router.post("/next")
+    def next_case(after: Annotated[str, Body(embed=True)]) -> Json:
+        # A strategy may name the open case first, as long as that is not saved.
+        for _ in range(2):
+            image = site.app.next_sample({}).get("id")
+            if image and image != after:
+                return {"image": image, "study": site.image(image).study_uid}
+        raise NotFoundError("There is no other unread study.")
+
+    @router.get("/model")
+    def model() -> Json:
+        labels = len(site.store.labels())
+        return {"version": site.measurers.get().version, "training": f"{labels} labels saved"}
+
+    return router
+
+
+def _receipt(version: Version) -> Json:
+    words = f"Saved as version {version.number}"
+    if version.archived:
+        words += ", with SEG and SR"
+    elif version.archived is False:
+        words += (
+            f". SEG and SR will be sent when the archive takes them. {version.archive_error or ''}"
+        )
+    return {"version": version.number, "words": words.strip(), "delayed": version.archived is False}
