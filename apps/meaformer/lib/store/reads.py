@@ -1,4 +1,4 @@
-"""What a reader saves for one image: every lesion, its links to the prior study, and who said so."""
+"""What a reader saves for one image: its lesions, their links to the prior, and who said so."""
 
 import datetime
 from collections.abc import Mapping

@@ -34,6 +34,8 @@ def finding_to_row(finding: Finding, provenance: Provenance) -> dict[str, Any]:
         "center_mm": finding.center_mm,
         "description": dataclasses.asdict(finding.description),
         "state": finding.state,
+        "note": finding.note,
+        "given_value": finding.given_value,
         "extra": dict(provenance.extra),
     }
     if lesion:
@@ -66,9 +68,10 @@ def row_to_finding(row: sqlite3.Row, geometry: Geometry) -> tuple[Finding, Prove
         voxels = np.unpackbits(packed, count=np.prod(shape)).view(bool).reshape(shape)
         region = Region(geometry, tuple(details["corner_kji"]), voxels)
         lesion = Lesion(region, _measurement(details["measurement"]), row["model_version"])
-    center_mm = np.array(details["center_mm"])
+    status, center_mm = Status(row["status"]), np.array(details["center_mm"])
+    rest = details["state"], details["note"], details["given_value"]
     return (
-        Finding(row["id"], Status(row["status"]), center_mm, lesion, description, details["state"]),
+        Finding(row["id"], status, center_mm, lesion, description, *rest),
         Provenance(
             Origin(row["origin"]), row["label_value"], row["tracking_uid"], details["extra"]
         ),

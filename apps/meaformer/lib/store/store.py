@@ -128,6 +128,12 @@ class Store:
             return self._versions("current")
         return self._versions("current WHERE patient = ?", patient)
 
+    def labelled(self) -> dict[str, bool]:
+        """Each image that was ever saved, and whether its label stands or was withdrawn."""
+        with transaction(self.path) as database:
+            query = "SELECT image, withdrawn FROM reads WHERE tag = ? ORDER BY id"
+            return {image: not withdrawn for image, withdrawn in database.execute(query, [FINAL])}
+
     def outbox(self) -> list[Version]:
         """The saves that the archive does not have yet, oldest first."""
         return self._versions("versions WHERE sent = 0")

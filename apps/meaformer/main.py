@@ -1,0 +1,73 @@
+"""The MONAI Label app: its datastore, models and strategies."""
+
+# The server package mends an import of monailabel's, so it comes first.
+import meaformer.server  # noqa: F401
+
+# isort: split
+from importlib.metadata import version
+from typing import Any
+
+from monailabel.interfaces.app import MONAILabelApp
+from monailabel.interfaces.tasks.strategy import Strategy
+
+from meaformer.infers.click import AxesTask, ClickTask
+from meaformer.infers.longitudinal import LongitudinalTask
+from meaformer.infers.task import LABELS, Task
+from meaformer.server.datastore import SiteDatastore
+from meaformer.server.errors import NotFoundError
+from meaformer.server.settings import Settings
+from meaformer.server.site import Site
+from meaformer.trainers.random_choice import RandomChoice
+
+
+class MeaFormerApp(MONAILabelApp):
+    def __init__(self, app_dir: str, studies: str, conf: dict[str, str]) -> None:
+        self.site = Site(Settings.from_conf(studies, conf), self)
+        description = "One-click lesion measurement and tracking on CT. Not a medical device."
+        super().__init__(
+            app_dir, studies, conf, "MeaFormer", description, version("meaformer"), list(LABELS)
+        )
+
+    def init_datastore(self) -> SiteDatastore:
+        return SiteDatastore(self.site)
+
+    def init_infers(self) -> dict[str, Task]:
+        return {
+            "meaformer": ClickTask(self.site, "One click outlines and measures a lesion in 3D"),
+            "meaformer_slice": ClickTask(self.site, "The same, on the clicked slice alone", 2),
+            "meaformer_axes": AxesTask(self.site, "The clicked lesion's axes, as Slicer markups"),
+            "longitudinal": LongitudinalTask(self.site),
+        }
+
+    def init_strategies(self) -> dict[str, Strategy]:
+        return {"random": RandomChoice()}
+
+    def on_init_complete(self) -> None:
+        self.site.start()
+
+    def on_save_label(self, image_id: str, label_id: str) -> None:
+        """Runs after every save that counts, from any client."""
+
+    def task(self, model: str) -> Task:
+        return _named("model", model, self._infers)
+
+    def infer(self, request: dict[str, Any], datastore: Any = None) -> dict[str, Any]:
+        """As the stock method, but the image is always an id and never a path."""
+        file, params = self.task(request["model"])(request)
+        return {"label": file, "tag": "original", "file": file, "params": params}
+
+    def next_sample(self, request: dict[str, Any]) -> dict[str, Any]:
+        strategy = _named("strategy", request.get("strategy") or "random", self._strategies)
+        if not (sample := strategy(request, self.datastore())):
+            return {}
+        self.site.prefetch(sample["id"])
+        return self.datastore().get_image_info(sample["id"]) | sample
+
+    def _load_sessions(self, load: bool = False) -> None:
+        """Ours are in memory. The stock ones leave scans in the user's home folder."""
+
+
+def _named(kind: str, name: str, choices: dict[str, Any]) -> Any:
+    if name not in choices:
+        raise NotFoundError(f"There is no {kind} {name[:80]!r}. Choose {' or '.join(choices)}.")
+    return choices[name]

@@ -1,0 +1,79 @@
+"""Label maps as clients send them, and the few things that the server asks of two regions."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import numpy as np
+from scipy import ndimage
+
+from meaformer.lib.core.errors import InputError
+from meaformer.lib.core.geometry import Geometry
+from meaformer.lib.core.region import Region
+from meaformer.lib.io.masks import Labels, read_mask
+from meaformer.lib.store.reads import MAX_LABEL_VALUE
+
+
+def read_label_map(file: Path, geometry: Geometry) -> dict[int, Region]:
+    """A mask file, or OHIF's `label.bin`: one byte for each voxel and no header."""
+    if file.suffix != ".bin":
+        labels = read_mask(file, geometry)
+    elif (size := file.stat().st_size) == np.prod(geometry.shape_kji):
+        labels = np.fromfile(file, np.uint8).reshape(geometry.shape_kji)
+    else:
+        voxels = " × ".join(map(str, geometry.size_ijk))
+        raise InputError(f"The label has {size:,} bytes, and its image {voxels} voxels.")
+    if not (regions := regions_by_value(labels, geometry)):
+        raise InputError("The label is empty. Outline a lesion, then save again.")
+    if max(regions) > MAX_LABEL_VALUE:
+        raise InputError(f"The label holds the value {max(regions)}. Use 1 to {MAX_LABEL_VALUE}.")
+    return regions
+
+
+def regions_by_value(labels: Labels, geometry: Geometry) -> dict[int, Region]:
+    used = np.flatnonzero(labels.reshape(len(labels), -1).max(axis=1))
+    if not used.size:
+        return {}
+    slab, start = labels[used[0] : used[-1] + 1], (used[0], 0, 0)
+    return {
+        value: Region.from_mask(geometry, slab[box] == value, _corner(box) + start)
+        for value, box in enumerate(ndimage.find_objects(slab), 1)
+        if box
+    }
+
+
+def pieces(region: Region) -> Iterator[Region]:
+    """A region's separate parts."""
+    parts, _ = ndimage.label(region.voxels, np.ones((3, 3, 3)))
+    for number, box in enumerate(ndimage.find_objects(parts), 1):
+        corner = _corner(box) + region.corner_kji
+        yield Region.from_mask(region.geometry, parts[box] == number, corner)
+
+
+def union(regions: Sequence[Region]) -> Region:
+    corner = np.min([region.corner_kji for region in regions], axis=0)
+    end = np.max([np.add(region.corner_kji, region.voxels.shape) for region in regions], axis=0)
+    voxels = np.zeros(end - corner, bool)
+    for region in regions:
+        start = region.corner_kji - corner
+        voxels[*map(slice, start, start + region.voxels.shape)] |= region.voxels
+    return Region.from_mask(regions[0].geometry, voxels, corner)
+
+
+def shared_voxels(one: Region, other: Region) -> int:
+    start = np.maximum(one.corner_kji, other.corner_kji)
+    stop = np.array([min(a.stop, b.stop) for a, b in zip(one.box, other.box, strict=True)])
+    if (start >= stop).any():
+        return 0
+    first, second = (
+        region.voxels[*map(slice, start - region.corner_kji, stop - region.corner_kji)]
+        for region in (one, other)
+    )
+    return int(np.count_nonzero(first & second))
+
+
+def same_voxels(one: Region, other: Region) -> bool:
+    return one.corner_kji == other.corner_kji and np.array_equal(one.voxels, other.voxels)
+
+
+def _corner(box: tuple[slice, ...]) -> np.ndarray:
+    return np.array([side.start for side in box])

@@ -1,0 +1,1 @@
+"""MONAI Label's REST protocol, and DICOMweb. Each route runs on a thread of its own."""

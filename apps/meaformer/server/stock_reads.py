@@ -1,0 +1,205 @@
+"""A stock client's label map as a read.
+
+Such a client sends voxels and names alone. Which lesion each label is, and whether the reader
+changed it, is worked out from what was saved before and what the model offered.
+"""
+
+import dataclasses
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from meaformer.infers.task import LABELS
+from meaformer.lib.core.evolution import Description, Finding, Link, Status, Visit
+from meaformer.lib.core.lesion import Lesion
+from meaformer.lib.core.region import Region
+from meaformer.lib.measuring.masks import measure_region
+from meaformer.lib.store.reads import Origin, Provenance, Read
+from meaformer.lib.tracking.lineage import links_from_pairs, next_id
+from meaformer.server.label_maps import pieces, same_voxels, shared_voxels, union
+
+Entry = tuple[Finding, Provenance]
+Click = tuple[Lesion, Mapping[str, Any]]
+
+GONE = (Status.NOT_FOUND, Status.DISAPPEARED)
+
+
+def read_from_labels(
+    visit: Visit,
+    regions: Mapping[int, Region],
+    names: Mapping[int, str],
+    *,
+    own: Sequence[Read],
+    earlier: Sequence[Read],
+    clicks: Sequence[Click],
+) -> Read:
+    """`own` are reads of this image, saved or offered, and `earlier` its priors; newest first."""
+    used = {name for read in (*own, *earlier) for name in read.provenance}
+    families = _families(regions, names, [*own, *earlier])
+    entries: list[Entry] = []
+    for value, region in regions.items():
+        family = families.get(value) or [_new(region, value, used)]
+        used.add(family[0][0].id)
+        for (finding, provenance), outline in _share_out(region, family, own):
+            entry = _as_outlined(finding, provenance, outline, own, clicks)
+            entries.append(_labelled(entry, value, names.get(value)))
+    links: tuple[Link, ...] = ()
+    if earlier:
+        base = next((read for read in own if read.prior == earlier[0].visit.image), None)
+        entries, links = _linked(entries, base, earlier)
+    return Read(
+        dataclasses.replace(visit, findings=tuple(finding for finding, _ in entries)),
+        {finding.id: provenance for finding, provenance in entries},
+        links,
+        earlier[0].visit.image if earlier else None,
+    )
+
+
+def _entries(read: Read) -> list[Entry]:
+    return [(finding, read.provenance[finding.id]) for finding in read.visit.findings]
+
+
+def _families(
+    regions: Mapping[int, Region], names: Mapping[int, str], reads: Sequence[Read]
+) -> dict[int, list[Entry]]:
+    """The known lesions behind each label: more than one after a split.
+
+    A name is surer than a value, since Slicer renumbers its segments when one is deleted.
+    """
+    known: list[list[Entry]] = []
+    seen: set[str] = set()
+    for read in reads:
+        by_value: dict[int, list[Entry]] = {}
+        for finding, provenance in _entries(read):
+            if finding.id not in seen:
+                by_value.setdefault(provenance.label_value, []).append((finding, provenance))
+        known += by_value.values()
+        seen.update(read.provenance)
+
+    families = {}
+    uses = Counter(names.get(value) for value in regions)
+    for value in regions:
+        name = names.get(value)
+        named = [family for family in known if family[0][0].description.name == name]
+        if name and uses[name] == 1 and len(named) == 1:
+            families[value] = named[0]
+            known.remove(named[0])
+    for value in regions.keys() - families.keys():
+        declared = LABELS.get(names.get(value, ""))
+        for family in known:
+            finding, provenance = family[0]
+            theirs = LABELS.get(finding.description.name or "", provenance.label_value)
+            if theirs == declared if declared else provenance.label_value == value:
+                families[value] = family
+                known.remove(family)
+                break
+    return families
+
+
+def _new(region: Region, value: int, used: set[str]) -> Entry:
+    name = f"L{value}" if f"L{value}" not in used else next_id(used)
+    return Finding(name, Status.MEASURED, region.center_mm), Provenance(Origin.DRAWN)
+
+
+def _outlined_here(name: str, own: Sequence[Read]) -> list[tuple[Lesion, Entry]]:
+    return [
+        (finding.lesion, (finding, provenance))
+        for read in own
+        for finding, provenance in _entries(read)
+        if finding.id == name and finding.lesion
+    ]
+
+
+def _share_out(
+    region: Region, family: list[Entry], own: Sequence[Read]
+) -> list[tuple[Entry, Region]]:
+    """Give each fragment of a split lesion its own part of the label."""
+    fragments = [
+        (entry, outlined[0][0].region)
+        for entry in family
+        if (outlined := _outlined_here(entry[0].id, own))
+    ]
+    if len(fragments) < 2:
+        return [(fragments[0][0] if fragments else family[0], region)]
+    if same_voxels(region, union([outline for _, outline in fragments])):
+        return fragments
+    shares: dict[int, list[Region]] = {}
+    for piece in pieces(region):
+        overlaps = [shared_voxels(piece, outline) for _, outline in fragments]
+        shares.setdefault(overlaps.index(max(overlaps)), []).append(piece)
+    return [(fragments[n][0], union(shares[n])) for n in sorted(shares)]
+
+
+def _as_outlined(
+    finding: Finding,
+    provenance: Provenance,
+    region: Region,
+    own: Sequence[Read],
+    clicks: Sequence[Click],
+) -> Entry:
+    """An outline that the reader left as it was keeps the axes that it was shown with."""
+    outlined = _outlined_here(finding.id, own)
+    for lesion, (kept, source) in outlined:
+        if same_voxels(lesion.region, region):
+            origin = Origin.ACCEPTED if source.origin == Origin.PROPOSED else source.origin
+            return kept, dataclasses.replace(source, origin=origin)
+
+    description, note = finding.description, None
+    near = [click for click in reversed(clicks) if shared_voxels(click[0].region, region)]
+    same = [click for click in near if same_voxels(click[0].region, region)]
+    prompt = (same or near)[0][1] if near else {}
+    if prompt.get("node"):
+        description = dataclasses.replace(description, node=True)
+    starts = [lesion for lesion, _ in [*near, *outlined] if shared_voxels(lesion.region, region)]
+    version = next((lesion.model_version for lesion in starts if lesion.model_version), None)
+    origin = Origin.ACCEPTED if same else Origin.EDITED if version else Origin.DRAWN
+    if same and bool(description.node) == bool(prompt.get("node")):
+        lesion = same[0][0]
+    else:
+        lesion = measure_region(region, node=bool(description.node))
+        lesion = dataclasses.replace(lesion, model_version=version)
+        if sum(1 for _ in pieces(region)) > 1:
+            note = (
+                "The label has separate parts. The longest is measured, and all are in the volume."
+            )
+    finding = Finding(finding.id, Status.MEASURED, lesion.center_mm, lesion, description, note=note)
+    return finding, Provenance(origin, extra={"points": prompt} if prompt else {})
+
+
+def _labelled(entry: Entry, value: int, name: str | None) -> Entry:
+    """A name that a reader chose outlasts the clients' numbered ones."""
+    finding, provenance = entry
+    said = finding.description
+    if name and (name not in LABELS or said.name is None or said.name in LABELS):
+        said = Description(name, said.kind, said.organ, said.node)
+    finding = dataclasses.replace(finding, description=said)
+    return finding, dataclasses.replace(provenance, label_value=value, tracking_uid="")
+
+
+def _linked(
+    entries: list[Entry], base: Read | None, earlier: Sequence[Read]
+) -> tuple[list[Entry], tuple[Link, ...]]:
+    """Link to the prior. A lesion that was left out is not assessed, rather than gone."""
+    drawn = {finding.id for finding, _ in entries}
+    before = {name for read in earlier for name in read.provenance}
+    offered = base.links if base else ()
+    pairs = {
+        (link.source, link.target): link.confidence
+        for link in offered
+        if link.source and link.target and link.target in drawn
+        if link.source == link.target or link.source not in drawn or link.target not in before
+    }
+    pairs = {(name, name): 1.0 for name in drawn & before} | pairs
+    gone = {entry[0].id: entry for entry in (_entries(base) if base else []) if not entry[0].lesion}
+    accounted = drawn | {source for source, _ in pairs}
+    for finding, provenance in _entries(earlier[0]):
+        if finding.id not in accounted:
+            status = finding.status if finding.status in GONE else Status.NOT_ASSESSED
+            note = None if status in GONE else "The saved label does not hold this lesion."
+            left = Finding(
+                finding.id, status, finding.center_mm, None, finding.description, note=note
+            )
+            entries.append(gone.get(finding.id) or (left, Provenance(provenance.origin)))
+    new = sorted(drawn - {target for _, target in pairs})
+    ended = [x for x in offered if x.target is None and x.source not in accounted]
+    return entries, (*links_from_pairs(1, pairs, new=new), *ended)

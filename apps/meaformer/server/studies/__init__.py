@@ -1,0 +1,1 @@
+"""Where images come from: a DICOMweb archive, a DICOM folder, or a folder of image files."""

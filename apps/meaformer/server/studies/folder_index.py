@@ -1,0 +1,182 @@
+"""Which file holds which DICOM instance. The index is a cache: the files can always rebuild it."""
+
+import json
+import os
+import sqlite3
+import threading
+import time
+from contextlib import suppress
+from pathlib import Path
+
+from meaformer.lib.core.errors import InputError
+from meaformer.lib.io.dicom_files import Instance, read_instance
+from meaformer.server.studies.archive import Attributes, json_key
+
+STUDY_KEYWORDS = (
+    "StudyDate",
+    "StudyTime",
+    "AccessionNumber",
+    "ReferringPhysicianName",
+    "StudyDescription",
+    "PatientName",
+    "PatientID",
+    "PatientBirthDate",
+    "PatientSex",
+    "StudyInstanceUID",
+    "StudyID",
+)
+SERIES_KEYWORDS = (
+    "SeriesDate",
+    "SeriesTime",
+    "Modality",
+    "SeriesDescription",
+    "BodyPartExamined",
+    "SeriesInstanceUID",
+    "SeriesNumber",
+)
+# A folder this fresh may change again within its clock's tick, or hold a file still being copied.
+SETTLING_S = 2
+# Looking for changes gets at most this share of the time.
+SCANNING_SHARE = 0.05
+_TABLES = """
+    PRAGMA synchronous = OFF;
+    CREATE TABLE IF NOT EXISTS files (
+        folder BLOB, name BLOB, stamp TEXT, study TEXT, series TEXT, instance TEXT,
+        PRIMARY KEY (folder, name));
+    CREATE INDEX IF NOT EXISTS files_by_series ON files (series, study);
+    CREATE TABLE IF NOT EXISTS series (
+        series TEXT, study TEXT, attributes TEXT, PRIMARY KEY (series, study));
+"""
+
+
+class FolderIndex:
+    def __init__(self, roots: tuple[Path, ...], workspace: Path) -> None:
+        self._roots, self._workspace = roots, workspace
+        self._path = workspace / "dicom-index-1.sqlite"
+        self._lock, self._scanning = threading.Lock(), threading.Lock()
+        self._settled: dict[Path, tuple[int, list[Path]]] = {}
+        self._folders: set[Path] | None = None
+        self._next_scan = 0.0
+        try:
+            self._open()
+        except sqlite3.DatabaseError:
+            self._path.unlink()
+            self._open()
+        self.refresh()
+
+    def _open(self) -> None:
+        self._database = sqlite3.connect(self._path, 60, check_same_thread=False)
+        self._database.executescript(_TABLES)
+        self._series = {
+            (study, series): json.loads(attributes)
+            for series, study, attributes in self._database.execute("SELECT * FROM series")
+        }
+
+    def series(self) -> list[Attributes]:
+        self.refresh()
+        return list(self._series.values())
+
+    def files(self, study: str, series: str) -> dict[str, Path]:
+        """A series' files by SOPInstanceUID. Of two copies, the older is used."""
+        rows = self._rows(
+            "SELECT instance, folder, name FROM files WHERE series = ? AND study = ? "
+            "ORDER BY rowid DESC",
+            series,
+            study,
+        )
+        return {uid: Path(os.fsdecode(folder), os.fsdecode(name)) for uid, folder, name in rows}
+
+    def refresh(self, now: bool = False) -> None:
+        """Take in the files that have come or gone. Only changed folders are listed."""
+        if not now and time.monotonic() < self._next_scan:
+            return
+        if not self._scanning.acquire(blocking=now):
+            return
+        try:
+            if self._folders is None:
+                known = self._rows("SELECT DISTINCT folder FROM files")
+                self._folders = {Path(os.fsdecode(folder)) for (folder,) in known}
+            found, waiting = set(), list(self._roots)
+            while waiting:
+                with suppress(OSError):
+                    folder = waiting.pop()
+                    waiting += self._scan(folder)
+                    found.add(folder)
+            for folder in self._folders - found:
+                self._settled.pop(folder, None)
+                self._index(folder, {})
+            self._folders = found
+            self._next_scan = time.monotonic() + len(found) * 2e-5 / SCANNING_SHARE
+        finally:
+            self._scanning.release()
+
+    def _scan(self, folder: Path) -> list[Path]:
+        """Bring one folder's files up to date, and return its subfolders."""
+        changed_ns = folder.stat().st_mtime_ns
+        if folder in self._settled and self._settled[folder][0] == changed_ns:
+            return self._settled[folder][1]
+        entries = [entry for entry in os.scandir(folder) if not entry.name.startswith(".")]
+        files = {os.fsencode(entry.name): entry.stat() for entry in entries if entry.is_file()}
+        self._index(folder, {name: f"{x.st_size}/{x.st_mtime_ns}" for name, x in files.items()})
+        inside = [Path(entry) for entry in entries if entry.is_dir(follow_symlinks=False)]
+        inside = [path for path in inside if path != self._workspace and path not in self._roots]
+        newest_ns = max([changed_ns, *(file.st_mtime_ns for file in files.values())])
+        if abs(time.time() - newest_ns / 1e9) > SETTLING_S:
+            self._settled[folder] = changed_ns, inside
+        return inside
+
+    def _index(self, folder: Path, stamps: dict[bytes, str]) -> None:
+        key = os.fsencode(folder)
+        rows = self._rows("SELECT name, stamp, study, series FROM files WHERE folder = ?", key)
+        stale = [row for row in rows if stamps.get(row[0]) != row[1]]
+        fresh = stamps.keys() - {name for name, stamp, *_ in rows if stamps.get(name) == stamp}
+        if not stale and not fresh:
+            return
+        added = [(key, name, stamps[name], *_uids(folder / os.fsdecode(name))) for name in fresh]
+        with self._lock, self._database as database:
+            gone = [(key, row[0]) for row in stale]
+            database.executemany("DELETE FROM files WHERE folder = ? AND name = ?", gone)
+            database.executemany("REPLACE INTO files VALUES (?, ?, ?, ?, ?, ?)", added)
+            touched = {row[2:4] for row in stale} | {row[3:5] for row in added}
+            listing = dict(self._series)
+            for study, series in (uids for uids in touched if all(uids)):
+                listing.pop((study, series), None)
+                database.execute(
+                    "DELETE FROM series WHERE series = ? AND study = ?", [series, study]
+                )
+                if attributes := self._describe(study, series):
+                    listing[study, series] = attributes
+                    row = [series, study, json.dumps(attributes)]
+                    database.execute("INSERT INTO series VALUES (?, ?, ?)", row)
+            self._series = listing
+
+    def _describe(self, study: str, series: str) -> Attributes | None:
+        rows = self._database.execute(
+            "SELECT folder, name, instance FROM files WHERE series = ? AND study = ?",
+            [series, study],
+        ).fetchall()
+        for folder, name, _ in rows:
+            with suppress(InputError, OSError):
+                header = Instance({}, "", Path(os.fsdecode(folder), os.fsdecode(name))).header()
+                wanted = {
+                    int(json_key(keyword), 16) for keyword in STUDY_KEYWORDS + SERIES_KEYWORDS
+                }
+                for tag in header.keys() - wanted - {0x00080005}:
+                    del header[tag]
+                header.NumberOfSeriesRelatedInstances = len({row[2] for row in rows})
+                return header.to_json_dict(suppress_invalid_tags=True)
+        return None
+
+    def _rows(self, query: str, *values: str | bytes) -> list[tuple]:
+        with self._lock:
+            return self._database.execute(query, values).fetchall()
+
+
+def _uids(path: Path) -> tuple[str, ...]:
+    """A file's study, series and instance. All are empty if it is not DICOM."""
+    with suppress(InputError, OSError):
+        if instance := read_instance(path):
+            return tuple(
+                instance.text(f"{level}InstanceUID") for level in ("Study", "Series", "SOP")
+            )
+    return "", "", ""
