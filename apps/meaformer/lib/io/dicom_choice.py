@@ -1,8 +1,10 @@
 """Which of the DICOM objects at hand make up the one CT stack that was asked for."""
 
+import hashlib
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
-from itertools import islice, pairwise
+from functools import cache
+from itertools import pairwise
 from typing import TypeVar
 
 import numpy as np
@@ -139,7 +141,7 @@ def _acquisitions(name: object, stack: list[Plane]) -> list[list[Plane]]:
         np.diff(depths[order], prepend=0) > SAME_POSITION_MM * np.hypot.reduce(normal)
     )
     place_of = {stack[n]: place for n, place in zip(order, places.tolist(), strict=True)}
-    piles = [_without_copies(pile) for pile in grouped(place_of, place_of.__getitem__).values()]
+    piles = _without_copies(grouped(place_of, place_of.__getitem__).values())
     planes = [plane for pile in piles for plane in pile]
 
     def split_by(keyword: str) -> list[list[Plane]]:
@@ -166,22 +168,25 @@ def _acquisitions(name: object, stack: list[Plane]) -> list[list[Plane]]:
     return min(splits, key=len)
 
 
-def _without_copies(pile: list[Plane]) -> list[Plane]:
-    """The planes at one position in the order of their numbers, with exact copies left out."""
-    if len(pile) == 1:
-        return pile
-    kept: list[Plane] = []
-    for alike in grouped(pile, _labels).values():
-        kept += alike if len(alike) == 1 else {_pixels(plane): plane for plane in alike}.values()
-    return sorted(
-        kept, key=lambda plane: (plane.frame.numbers("InstanceNumber"), plane.frame.index)
-    )
+def _without_copies(piles: Iterable[list[Plane]]) -> list[list[Plane]]:
+    """The planes at each position in the order of their numbers, with exact copies left out."""
+
+    @cache
+    def digests(instance: Instance) -> list[bytes]:
+        return [hashlib.sha256(frame.tobytes()).digest() for frame in stored_frames(instance)]
+
+    def distinct(alike: list[Plane]) -> Iterable[Plane]:
+        if len(alike) == 1:
+            return alike
+        return {digests(plane.frame.instance)[plane.frame.index]: plane for plane in alike}.values()
+
+    def thinned(pile: list[Plane]) -> list[Plane]:
+        kept = (plane for alike in grouped(pile, _labels).values() for plane in distinct(alike))
+        return sorted(kept, key=lambda p: (p.frame.numbers("InstanceNumber"), p.frame.index))
+
+    return [thinned(pile) if len(pile) > 1 else pile for pile in piles]
 
 
 def _labels(plane: Plane) -> Hashable:
     keywords = (*ACQUISITION_KEYWORDS, "RescaleSlope", "RescaleIntercept")
     return plane.frame.index, *(str(plane.frame.get(keyword)) for keyword in keywords)
-
-
-def _pixels(plane: Plane) -> bytes:
-    return next(islice(stored_frames(plane.frame.instance), plane.frame.index, None)).tobytes()

@@ -52,7 +52,7 @@ def volume_from_datasets(datasets: Iterable["Dataset"], series: str | None = Non
 def _volume(name: object, instances: list[Instance], series: str | None) -> Volume:
     with refusing_damage(name):
         planes = choose_stack(name, instances, series)
-        hu = allocate(name, (len(planes), *planes[0].shape_ji), np.int16)
+        hu = allocate(name, (len(planes), *planes[0].shape_ji), np.int16, zeroed=False)
         geometry = _geometry(planes)
         _fill(hu, planes)
         return Volume(hu, geometry, _source(planes))

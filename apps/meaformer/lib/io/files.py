@@ -3,11 +3,12 @@
 import io
 import os
 import secrets
-import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, BinaryIO
+
+from isal import isal_zlib
 
 
 @contextmanager
@@ -31,8 +32,8 @@ def atomic_write(path: str | Path) -> Iterator[Path]:
 class Inflated(io.RawIOBase):
     """The rest of `file`, a zlib stream, uncompressed as it is read."""
 
-    def __init__(self, file: BinaryIO, window_bits: int = zlib.MAX_WBITS | 32) -> None:
-        self._file, self._inflater = file, zlib.decompressobj(window_bits)
+    def __init__(self, file: BinaryIO, window_bits: int = isal_zlib.MAX_WBITS | 32) -> None:
+        self._file, self._inflater = file, isal_zlib.decompressobj(window_bits)
 
     def readable(self) -> bool:
         return True

@@ -33,7 +33,7 @@ def read_image(path: str | Path, series: str | None = None) -> Volume:
     with refusing_damage(path), open_voxels(path) as stored:
         geometry = Geometry.from_affine(stored.shape_kji, stored.ijk_to_lps)
         check_pixel_size(path, geometry.spacing_ijk_mm[: 2 if stored.shape_kji[0] == 1 else 3])
-        hu = allocate(path, stored.shape_kji, np.int16)
+        hu = allocate(path, stored.shape_kji, np.int16, zeroed=False)
         for place, slab in read_slabs(path, stored):
             store_hu(slab, stored.slope, stored.intercept, hu[place])
     volume = Volume(hu, geometry)

@@ -1,7 +1,7 @@
 """The largest image that is read, and refusals that every format shares."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -32,7 +32,7 @@ def check_size(name: object, shape_kji: Sequence[int]) -> None:
         )
 
 
-def check_pixel_size(name: object, sizes_mm: Sequence[float]) -> None:
+def check_pixel_size(name: object, sizes_mm: Collection[float]) -> None:
     smallest, largest = PIXEL_SIZES_MM
     if not all(smallest <= size <= largest for size in sizes_mm):
         raise InputError(
@@ -41,10 +41,13 @@ def check_pixel_size(name: object, sizes_mm: Sequence[float]) -> None:
         )
 
 
-def allocate(name: object, shape_kji: Sequence[int], dtype: DTypeLike) -> NDArray[Any]:
+def allocate(
+    name: object, shape_kji: Sequence[int], dtype: DTypeLike, zeroed: bool = True
+) -> NDArray[Any]:
+    """An array that will be filled whole is quicker unzeroed: NumPy then asks for huge pages."""
     check_size(name, shape_kji)
     try:
-        return np.zeros(shape_kji, dtype)
+        return np.zeros(shape_kji, dtype) if zeroed else np.empty(shape_kji, dtype)
     except MemoryError:
         raise InputError(f"{name} does not fit in this computer's memory. Crop it.") from None
 

@@ -83,7 +83,8 @@ def _placement(
     spans_mm = plane.steps_mm() * [[columns], [rows]]
     corners = geometry.mm_to_ijk(np.vstack([spans_mm, [0, 0, 0]]) + plane.origin_mm)
     k = slice_of(geometry, corners)
-    if k is None or _spans_several_slices(frame, geometry, named is not None):
+    step_mm = max(frame.numbers("SpacingBetweenSlices"), default=0)
+    if k is None or step_mm > GAP_RATIO * geometry.slab_depths_mm.max():
         raise InputError(
             "The SEG's frames do not lie on this image's slices. Export it on the image's own grid."
         )
@@ -94,14 +95,6 @@ def _placement(
         )
     steps = (corners[:2, :2] - corners[2, :2]) / [[columns], [rows]]
     return k, np.vstack([steps, corners[2, :2]])
-
-
-def _spans_several_slices(frame: Frame, geometry: Geometry, has_source: bool) -> bool:
-    """A wide step alone proves nothing of a frame with a source: empty frames may be left out."""
-    (step_mm,) = frame.numbers("SpacingBetweenSlices") or (0,)
-    (thickness_mm,) = frame.numbers("SliceThickness") or (0,)
-    is_thicker = thickness_mm > GAP_RATIO * geometry.slice_thickness_mm
-    return step_mm > GAP_RATIO * geometry.slab_depths_mm.max() and (is_thicker or not has_source)
 
 
 def _patch(pixels: Mask, k: int, to_image_ij: Floats, geometry: Geometry) -> Patch:

@@ -1,8 +1,9 @@
 """Numbers and dates as people spell them, with every reading that a spelling allows."""
 
 import datetime
+import math
 import re
-from collections.abc import Iterable
+from collections.abc import Sequence
 from contextlib import suppress
 
 NO_VALUE = frozenset({"", "na", "n/a", "#n/a", "nan", "null", "none"})
@@ -42,10 +43,21 @@ def number_readings(text: str) -> dict[str, float]:
     }
 
 
-def decimal_marks(texts: Iterable[str]) -> set[str]:
+def number_in(text: str) -> float | None:
+    """The value, NaN for a word that means "no value", or None for what is not a finite number."""
+    if text.lower() in NO_VALUE:
+        return math.nan
+    value = min(number_readings(text).values(), key=abs, default=math.inf)
+    return value if math.isfinite(value) else None
+
+
+def decimal_marks(texts: Sequence[str]) -> set[str]:
     """The decimal marks that `texts` prove to be in use."""
-    readings = (number_readings(text) for text in texts if "," in text or "." in text)
-    return {mark for reading in readings if len(reading) == 1 for mark in reading}
+    return {
+        mark
+        for mark in ".,"
+        if any(mark in text and list(number_readings(text)) == [mark] for text in texts)
+    }
 
 
 def date_readings(text: str) -> dict[str, datetime.date]:

@@ -25,7 +25,8 @@ def read_sr(dataset: Dataset, volume: Volume) -> list[MarkedAxes]:
     """Each group with a long and a short axis drawn on this volume. Lengths are as drawn."""
     with refusing_damage("The SR"):
         check_refers_to(dataset, volume, "SR")
-        find_slice, found = slice_finder(volume), []
+        find_slice = slice_finder(volume)
+        found: list[MarkedAxes] = []
         for group in _descendants(dataset):
             numbers = [_child(group, _LONG_AXIS), _child(group, _SHORT_AXIS)]
             axes = [_caliper(dataset, number, volume, find_slice) for number in numbers]

@@ -37,7 +37,7 @@ def build_sr(
         _group(volume, labelled, k, study.FrameOfReferenceUID)
         for labelled, k in zip(lesions, slices, strict=True)
     ]
-    images = []
+    images: list[Dataset] = []
     for kind, uid in dict.fromkeys(evidence.image_reference(source, k or 0)[:2] for k in slices):
         image = Dataset() if images else study
         image.SOPClassUID, image.SOPInstanceUID = kind, uid

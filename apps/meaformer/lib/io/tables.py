@@ -23,6 +23,7 @@ MAX_ROWS = 2_000_000
 MAX_BYTES = 256 * 2**20
 HEADER_WITHIN_LINES = 100
 
+_BATCH_ROWS = 256
 _SEPARATORS = "\t;|,"
 _ENCODINGS = ["utf_8", "utf_32", "utf_16", "cp1252"]
 # What a spreadsheet would run, with any apostrophes that already guard it.
@@ -52,13 +53,22 @@ class Table:
         """The column as finite floats, with NaN for an empty or NA cell."""
         import pandas as pd
 
-        cells = self.frame[column]
-        values = pd.to_numeric(cells, errors="coerce").astype(float)
-        unread = ~(values.abs() < math.inf)
-        if self.separator != "," or (cells[unread] != "").any():
-            unread |= cells.str.fullmatch(spellings.DECIMAL_OR_THOUSANDS.pattern)
-        if unread.any():
-            values[unread] = cells[unread].map(self._spelled_numbers(column, cells[unread]))
+        codes, spelled = pd.factorize(self.frame[column])
+        texts, unit = spelled.tolist(), column.rpartition("_")[2] if "_" in column else ""
+        bare = [text.removesuffix(unit).rstrip() for text in texts] if unit else texts
+        if doubtful := list(filter(None, map(spellings.DECIMAL_OR_THOUSANDS.fullmatch, bare))):
+            mark = self._decimal_mark(bare)
+            if found := next((found for found in doubtful if found[1] != mark), None):
+                small, large = sorted(spellings.number_readings(found[0]).values(), key=abs)
+                why = f"could be {small:g} or {large:g}. Write {small:.4f} or {large:g}."
+                raise self._refusal(column, texts[bare.index(found[0])], why)
+        plain = pd.Series([text.replace(",", ".") for text in bare], dtype=object)
+        read = pd.to_numeric(plain, errors="coerce").to_numpy(float, copy=True)
+        for n in (~(abs(read) < math.inf)).nonzero()[0]:
+            if (number := spellings.number_in(bare[n])) is None:
+                raise self._refusal(column, texts[n], "is not a number. Write one such as 12.5.")
+            read[n] = number
+        values = pd.Series(read[codes], self.frame.index, name=column)
         if not allow_empty and values.isna().any():
             raise self.error(values.isna().idxmax(), f"{column} is empty. Give a number.")
         return values
@@ -89,32 +99,11 @@ class Table:
             chosen[text] = options[0]
         return pd.Series(list(map(chosen.get, cells.tolist())), cells.index, object, column)
 
-    def _spelled_numbers(self, column: str, cells: "pd.Series") -> dict[str, float]:
-        unit = column.rpartition("_")[2] if "_" in column else ""
-        values, mark = {}, None
-        for text in cells.unique():
-            if text.lower() in spellings.NO_VALUE:
-                values[text] = math.nan
-                continue
-            bare = text.removesuffix(unit).rstrip()
-            readings = spellings.number_readings(bare)
-            if doubtful := spellings.DECIMAL_OR_THOUSANDS.fullmatch(bare):
-                mark = mark or self._decimal_mark(column)
-                if doubtful[1] != mark:
-                    small, large = sorted(readings.values(), key=abs)
-                    why = f"could be {small:g} or {large:g}. Write {small:.4f} or {large:g}."
-                    raise self._refusal(column, text, why)
-                readings = {mark: readings[mark]}
-            if len(set(readings.values())) != 1 or math.isinf(max(readings.values())):
-                raise self._refusal(column, text, "is not a number. Write one such as 12.5.")
-            values[text] = max(readings.values())
-        return values
-
-    def _decimal_mark(self, column: str) -> str | None:
+    def _decimal_mark(self, texts: Sequence[str]) -> str | None:
         """The mark that the column's other numbers use, or failing that the whole table's."""
-        marks = spellings.decimal_marks(self.frame[column].unique())
+        marks = spellings.decimal_marks(texts)
         if not marks and self.separator != ",":
-            marks = spellings.decimal_marks(set(self.frame.to_numpy().flat))
+            marks = spellings.decimal_marks(self.frame.to_numpy().ravel().tolist())
         if not marks and self.separator != ";":
             return "."
         return marks.pop() if len(marks) == 1 else None
@@ -137,7 +126,7 @@ def read_table(
     import pandas as pd
 
     path = Path(path)
-    lines = io.StringIO(_read_text(path), newline="")
+    lines = _open_text(path)
     above, separator = _find_header(path, lines, required)
     lines.seek(0)
     rows = _numbered_rows(path, islice(lines, above, None), separator, above + 1)
@@ -152,11 +141,11 @@ def read_table(
     given = [name for name in wanted if _column_name(name) in names]
     if twice := [name for name in given if names.count(_column_name(name)) > 1]:
         raise InputError(f"{path}, line {above + 1}: two columns are named {twice[0]}. Keep one.")
-    cells, faults = _read_body(path, rows, header, [names.index(_column_name(n)) for n in given])
-    frame = pd.DataFrame(list(cells.values()), pd.Index(list(cells), name="line"), given, object)
-    for name in given:
-        codes, texts = pd.factorize(frame[name])
-        frame[name] = pd.Index([_unguarded(text.strip()) for text in texts], object).take(codes)
+    places = [names.index(_column_name(name)) for name in given]
+    numbers, columns, faults = _read_body(path, rows, header, places)
+    frame = pd.DataFrame(
+        dict(zip(given, columns, strict=True)), pd.Index(numbers, int, name="line"), dtype=str
+    )
     frame = frame.reindex(columns=wanted, fill_value="").astype(str)
     table = Table(path, frame, frozenset(given), separator, faults)
     if faults and not keep_bad_rows:
@@ -194,7 +183,7 @@ def _column_name(cell: str) -> str:
     return "_".join(re.findall(r"[^\W_]+", cell.lower()))
 
 
-def _read_text(path: Path) -> str:
+def _open_text(path: Path) -> io.TextIOWrapper:
     from charset_normalizer import from_bytes
 
     if path.is_dir() or not path.exists():
@@ -208,7 +197,8 @@ def _read_text(path: Path) -> str:
     text = min(fits, key=lambda fit: _ENCODINGS.index(fit.encoding), default=None)
     if text is None or "\0" in str(text):
         raise InputError(f"{path} is not a text table. Save it as CSV in UTF-8.")
-    return str(text).lstrip("\ufeff")
+    encoding = "utf_8_sig" if text.encoding == "utf_8" else text.encoding
+    return io.TextIOWrapper(io.BytesIO(data), encoding, newline="")
 
 
 def _find_header(path: Path, lines: Iterable[str], required: Sequence[str]) -> tuple[int, str]:
@@ -253,30 +243,36 @@ def _numbered_rows(
 
 
 def _read_body(
-    path: Path, rows: Iterable[tuple[int, list[str]]], header: list[str], places: list[int]
-) -> tuple[dict[int, Any], dict[int, str]]:
-    """Each line's cells at `places`, and the lines that have too many cells."""
-    width, pick = len(header), itemgetter(*places)
-    cells, spilled, padded = {}, [], {}
-    for line, row in rows:
-        if row == header or not "".join(row).strip():
-            continue
-        if len(row) != width:
-            if row[0].startswith(("#", "```") if len(row) == 1 else "# "):
+    path: Path, rows: Iterator[tuple[int, list[str]]], header: list[str], places: list[int]
+) -> tuple[list[int], list[list[str]], dict[int, str]]:
+    """The lines that hold data, their columns at `places`, and those with too many cells."""
+    width, lines, spilled, padded = len(header), [], [], {}
+    columns: list[list[str]] = [[] for _ in places]
+    while batch := list(islice(rows, _BATCH_ROWS)):
+        kept = []
+        for line, row in batch:
+            if row == header or not "".join(row).strip():
                 continue
-            if "".join(row[width:]).strip():
-                spilled.append(line)
-            elif len(row) > width:
-                padded[line] = len(row)
-            row += [""] * (width - len(row))
-        cells[line] = pick(row)
-        if len(cells) > MAX_ROWS:
+            if len(row) != width:
+                if row[0].startswith(("#", "```") if len(row) == 1 else "# "):
+                    continue
+                if "".join(row[width:]).strip():
+                    spilled.append(line)
+                elif len(row) > width:
+                    padded[line] = len(row)
+                row += [""] * (width - len(row))
+            lines.append(line)
+            kept.append(row)
+        for column, place in zip(columns, places, strict=True):
+            texts = list(map(str.strip, map(itemgetter(place), kept)))
+            column += map(_unguarded, texts) if "'" in "".join(texts) else texts
+        if len(lines) > MAX_ROWS:
             raise InputError(f"{path} is over the limit of {MAX_ROWS:,} rows. Split it.")
     # Empty cells past the header are harmless if most rows have them; alone, they mean a shift.
     lengths = Counter(padded.values())
-    spilled += [line for line, length in padded.items() if 2 * lengths[length] <= len(cells)]
+    spilled += [line for line, length in padded.items() if 2 * lengths[length] <= len(lines)]
     fault = (
         f"this row has more cells than the header's {width}. "
         "Put quotes around a cell that holds the separator, and write decimals with a point."
     )
-    return cells, dict.fromkeys(spilled, fault)
+    return lines, columns, dict.fromkeys(spilled, fault)
