@@ -9,13 +9,25 @@ os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
 # Each name loads on first use, so that a command pays only for the libraries it needs.
 _MODULE_OF = {
+    "Cues": "tracking.lesion_sets",
+    "Description": "core.evolution",
+    "EvolutionGraph": "core.evolution",
     "Geometry": "core.geometry",
     "InputError": "core.errors",
+    "Kind": "core.evolution",
     "Lesion": "core.lesion",
+    "LesionSet": "tracking.lesion_sets",
     "MeaFormerError": "core.errors",
     "Measurer": "measuring.measurer",
+    "Study": "tracking.studies",
     "Volume": "core.volume",
+    "assess_graph": "response",
+    "generate_patient": "phantoms.patient",
+    "match": "tracking.matching",
     "read_image": "io.images",
+    "register": "tracking.registration",
+    "track": "tracking.tracker",
+    "track_to_folder": "report.folder",
 }
 __all__ = list(_MODULE_OF)
 

@@ -1,7 +1,7 @@
 """What a reader points at."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
@@ -51,6 +51,11 @@ class Prompt:
         if inside.intersection(map(tuple, np.rint(prompt.exclude).tolist())):
             raise InputError("One point is both included and excluded. Remove one of the two.")
         return prompt
+
+    def on_slice(self, k: int) -> Self:
+        """Without the corrections that lie on other slices."""
+        include, exclude = (p[np.rint(p[:, 2]) == k] for p in (self.include, self.exclude))
+        return replace(self, include=include, exclude=exclude)
 
     def moved(self, move: Callable[[Floats], Floats]) -> Self:
         return type(self)(**{name: move(points) for name, points in vars(self).items()})

@@ -1,7 +1,7 @@
 """The lesion table: one click a row, with its truth where there is one."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from pathlib import Path
 
@@ -40,6 +40,7 @@ class Case:
     """`[2, 2]`: two corners of the box around the RECIST endpoints, on the click's slice."""
     source: str = ""
     site: str = ""
+    line: int = 0
 
 
 @dataclass(frozen=True)
@@ -72,7 +73,7 @@ class LesionTable:
                     raise InputError(self._table.faults[line])
                 if first_line.setdefault(cells["case"], line) != line:
                     raise InputError(f"Line {first_line[cells['case']]} has the same case name.")
-                yield self._case(cells)
+                yield replace(self._case(cells), line=line)
             except (InputError, OSError) as error:
                 yield BadCase(cells["case"], line, str(error))
 

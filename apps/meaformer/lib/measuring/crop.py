@@ -50,11 +50,18 @@ class Crop:
         sampled = _resample(part, first - low, (last - first) / (fine - 1), (fine, fine))
         return cv2.resize(sampled, (size, size), interpolation=cv2.INTER_AREA)
 
-    def paste(self, values: Image, corner_ij: ArrayLike, size_ij: ArrayLike, fill: float) -> Image:
-        """A map over the crop, resampled onto the slice's pixels from `corner_ij` on."""
-        size = len(values)
-        first = self.from_slice(corner_ij) * size - 0.5
-        return _resample(values, first, self.spacing_mm * size / self.side_mm, size_ij, fill)
+    def paste(
+        self,
+        values: Image,
+        first_ij: ArrayLike,
+        step_ij: ArrayLike,
+        size_xy: ArrayLike,
+        fill: float,
+    ) -> Image:
+        """A map over the crop, resampled onto a grid of the slice that starts at `first_ij`."""
+        first = self.from_slice(first_ij) * len(values) - 0.5
+        step = self.spacing_mm * step_ij * len(values) / self.side_mm
+        return _resample(values, first, step, size_xy, fill)
 
 
 def _resample(

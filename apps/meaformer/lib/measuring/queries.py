@@ -1,13 +1,16 @@
 """One crop with its prompts, and the batch that the network takes for several."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from typing import Self
 
 import numpy as np
 
 from meaformer.lib.core.geometry import Floats
 from meaformer.lib.measuring.crop import Image
 from meaformer.lib.measuring.guidance import ABSENT, ENCLOSING_BOX, Guidance, network_input
+
+POINT_FIELDS = ("include", "exclude", "box", "chord")
 
 
 def _no_points() -> Floats:
@@ -26,6 +29,12 @@ class Query:
     chord: Floats = field(default_factory=_no_points)
     prior: Image | None = None
     box_kind: float = ENCLOSING_BOX
+
+    def turned(self) -> Self:
+        """The same question upside down: a second view for the price of one more pass."""
+        points = {name: 1 - getattr(self, name)[::-1] for name in POINT_FIELDS}
+        prior = None if self.prior is None else self.prior[::-1, ::-1]
+        return replace(self, hu=self.hu[::-1, ::-1], prior=prior, **points)
 
 
 def encode(queries: Sequence[Query]) -> Image:

@@ -36,23 +36,26 @@ class Bank:
 
         Beyond its edges a picture is mirrored, which hides its size. The label is not.
         """
-        size = rows["size_ij"][:, None, None]
-        ij = rows["center_ij"][:, None, None] + positions_mm / rows["spacing_mm"][:, None, None]
-        last = size - 1
-        in_picture = ((ij > -0.5) & (ij < last + 0.5)).all(-1)
-        ij = last - (ij.abs() % (2 * last) - last).abs()
-        low = torch.minimum(ij.floor(), last - 1)
-        di, dj = (ij - low)[:, None].unbind(-1)
-        i, j = low.long().unbind(-1)
-        width = size[..., 0].long()
-        first = rows["start"][:, None, None] + j * width + i
+        corners, fractions, in_picture = [], [], True
+        for axis, along_mm in enumerate(positions_mm.unbind(-1)):
+            size, center, spacing = (
+                rows[name][:, axis, None, None] for name in ("size_ij", "center_ij", "spacing_mm")
+            )
+            # From 0 at the first pixel to 1 at the last; then a triangle wave mirrors it.
+            share = torch.addcmul(center / (size - 1), along_mm, 1 / (spacing * (size - 1)))
+            in_picture = in_picture & ((share - 0.5).abs() < 0.5 * size / (size - 1))
+            index = (share - 2 * (share / 2).round()).abs() * (size - 1.001)
+            corners.append(index.long())
+            fractions.append(index.frac()[:, None])
+        width = rows["size_ij"][:, 0, None, None].long()
+        first = rows["start"][:, None, None] + corners[1] * width + corners[0]
 
         def at(index: Tensor) -> Tensor:
-            packed = self._tensors["pixels"][index]
+            packed = self._tensors["pixels"].take(index)
             return torch.stack([packed >> 16, (packed >> 8) & 255, packed & 255], 1).float()
 
-        upper, lower = (at(row).lerp(at(row + 1), di) for row in (first, first + width))
-        hu, label, trust = upper.lerp(lower, dj).unbind(1)
+        upper, lower = (at(row).lerp(at(row + 1), fractions[0]) for row in (first, first + width))
+        hu, label, trust = upper.lerp(lower, fractions[1]).unbind(1)
         return torch.stack([hu, label * in_picture / 255, trust / 255], 1)
 
 

@@ -55,7 +55,7 @@ def make_batch(bank: Bank, preset: Preset, step: Step, count: int, generated_sha
 
     absent = rows["absent"].bool()[:, None, None] & ~is_made
     kinds = choose_prompts(step, absent, draws)
-    ended = is_made & kinds.prior & ~kinds.click & ~kinds.corrections & draws.chance(0.45)
+    ended = is_made & kinds.prior & ~kinds.click & draws.chance(0.4)
     absent = absent | ended
 
     frames = frame(preset, step, rows, click_mm, draws)
@@ -85,7 +85,7 @@ def make_batch(bank: Bank, preset: Preset, step: Step, count: int, generated_sha
     )
     inside = shape > 0.5
     endpoints = drawn.where(rows["has_recist"].bool()[:, None, None], recist_endpoints(inside))
-    guidance = make_guidance(kinds, hu, frames.side_mm, shape, click, endpoints, draws)
+    guidance = make_guidance(kinds, hu, frames.side_mm, shape, absent, click, endpoints, draws)
     has_keypoints = (inside & ~absent).any((1, 2))
     return Batch(
         image=network_input(guidance, pixel_centers(size, device), torch),

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from meaformer.lib.training.randomness import Draws, blur, rotated
+from meaformer.lib.training.randomness import Draws, bell, blur, rotated
 
 LUNG_HU = -400
 
@@ -58,7 +58,7 @@ def paint(
     def mean_over(weights: Tensor) -> Tensor:
         return (hu * weights).sum((1, 2), True) / (weights.sum((1, 2), True) + 1e-3)
 
-    rim = (-(depth / 0.25).square()).exp()
+    rim = bell((depth / 0.25).square())
     around_hu = mean_over(rim)
     in_lung = mean_over(depth > 0.35) < LUNG_HU
     # A lung lesion stops at the chest wall, with no contrast to show where.
@@ -105,7 +105,7 @@ def _interior(lesion_hu: Tensor, depth: Tensor, in_lung: Tensor, draws: Draws) -
     hu = lesion_hu + mottle * draws.log_uniform(1, 16)
     core = (depth + draws.uniform(0, 0.25) * mottle - draws.uniform(0.15, 0.55)) * 12
     core = core.sigmoid() * (depth * 8).clamp(0, 1)
-    hu = hu + draws.chance(0.15) * draws.uniform(20, 70) * (-(depth / 0.2).square()).exp()
+    hu = hu + draws.chance(0.15) * draws.uniform(20, 70) * bell((depth / 0.2).square())
     hu = hu.lerp(draws.uniform(8, 40) + 3 * mottle, core * draws.chance(0.3))
     hu = hu.lerp(draws.uniform(-900, -600), core * (in_lung & draws.chance(0.08)))
     specks = (draws.field(20) - 2).clamp(0, 1) * (depth > 0.1)

@@ -6,7 +6,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from meaformer.lib.training.batches import Batch
-from meaformer.lib.training.randomness import pixel_grid
+from meaformer.lib.training.randomness import bell, pixel_centers
 
 WEIGHTS = {
     "segmentation": 1,
@@ -28,8 +28,7 @@ def loss_terms(maps: Tensor, keypoints: Tensor, batch: Batch, sigma_px: float) -
     logits, heatmaps, final = maps[:, 0], maps[:, 1:], keypoints[:, -1]
     size, is_second_step = maps.shape[-1], final.shape[1] == 4
     wanted = nearest_order(batch.keypoints, final) if is_second_step else batch.keypoints
-    squared_px = _offsets_px(wanted, size).square().sum(-1)
-    gaussians = (-squared_px / (2 * sigma_px**2)).exp()
+    gaussians = bell(_squared_px(wanted, size) / (2 * sigma_px**2))
     per_sample = {
         "heatmap": (heatmaps - gaussians).square().mean((1, 2, 3)),
         # Every decoder layer counts: all but the last are the auxiliary losses.
@@ -69,10 +68,13 @@ def boundary_consistency(logits: Tensor, keypoints: Tensor) -> Tensor:
     """
     inside = (logits.detach() >= 0).float()[:, None]
     rim = (inside * functional.max_pool2d(1 - inside, 3, 1, 1)).bool()
-    distances = (_offsets_px(keypoints, logits.shape[-1]).square().sum(-1) + 0.01).sqrt()
+    distances = (_squared_px(keypoints, logits.shape[-1]) + 0.01).sqrt()
     nearest = distances.where(rim, 1e4).amin((2, 3))
     return (nearest * rim.any((2, 3))).mean(1)
 
 
-def _offsets_px(keypoints: Tensor, size: int) -> Tensor:
-    return (pixel_grid(size, keypoints.device) - keypoints[:, :, None, None]) * size
+def _squared_px(keypoints: Tensor, size: int) -> Tensor:
+    """`[B, K, S, S]`: each pixel's squared distance to each keypoint."""
+    offsets = (pixel_centers(size, keypoints.device) - keypoints[..., None]) * size
+    x, y = offsets.square().unbind(2)
+    return x[..., None, :] + y[..., None]

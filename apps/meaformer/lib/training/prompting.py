@@ -34,7 +34,8 @@ def choose_prompts(step: Step, absent: Tensor, draws: Draws) -> PromptKinds:
     prior_alone, box, row_chord = between(0.54, 0.72), between(0.72, 0.82), between(0.82, 0.96)
     diameter = between(0.96, 1)
     click = ~(prior_alone | box | diameter) | (~prior_alone & draws.chance(0.4))
-    corrections = between(0.42, 0.54) | (~absent & draws.chance(0.1))
+    corrections = between(0.42, 0.54) | draws.chance(0.1)
+    click = click & ~(between(0.42, 0.54) & draws.chance(0.5))
     return PromptKinds(click, between(0.42, 0.72), corrections, box, row_chord, diameter)
 
 
@@ -43,6 +44,7 @@ def make_guidance(
     hu: Tensor,
     side_mm: Tensor,
     shape: Tensor,
+    absent: Tensor,
     click: Tensor,
     endpoints: Tensor,
     draws: Draws,
@@ -59,8 +61,8 @@ def make_guidance(
         return draws.pixel(depth**4)[:, None].where(wanted, ABSENT)
 
     nearby = blur(shape, extent * draws.size * 0.3) > 0.04
-    missed = (shape > 0.9) & (prior < 0.5)
-    leaked = (shape < 0.1) & (prior > 0.5).where(kinds.prior, nearby)
+    missed = (shape > 0.9) & ~absent & (prior < 0.5)
+    leaked = ((shape < 0.1) | absent) & (prior > 0.5).where(kinds.prior, nearby)
     include = [click.where(kinds.click, ABSENT), correction(missed, 0.7), correction(missed, 0.2)]
     exclude = [correction(leaked, 0.7), correction(leaked, 0.2)]
 

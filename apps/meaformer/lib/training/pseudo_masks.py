@@ -4,14 +4,13 @@ from collections.abc import Sequence
 from dataclasses import replace
 from itertools import product
 
-import cv2
 import numpy as np
 import torch
 from numpy.typing import NDArray
 
 from meaformer.lib.measuring.crop import Crop
-from meaformer.lib.measuring.diameters import outlines
 from meaformer.lib.measuring.guidance import ENDPOINT_BOX
+from meaformer.lib.measuring.outline import Outline
 from meaformer.lib.measuring.queries import Query, encode
 from meaformer.lib.network.model import MeaFormer
 from meaformer.lib.training.samples import Sample, as_bytes
@@ -57,12 +56,11 @@ def _predict(network: MeaFormer, queries: list[tuple[Crop, Query]]) -> NDArray:
 
 
 def _relabelled(sample: Sample, crop: Crop, logits: NDArray) -> Sample:
-    lines = outlines(logits)
-    if not lines:
+    predicted = Outline(crop, logits)
+    if not predicted.area_mm2:
         return sample
-    largest = max(lines, key=lambda line: cv2.contourArea(line.astype(np.float32)))
-    outline = crop.to_slice((largest + 0.5) / len(logits))
-    label = as_bytes(fill(sample.hu.shape, fit_to_label(outline, sample.recist_ij, sample.box_ij)))
+    fitted = fit_to_label(predicted.boundary_ij, sample.recist_ij, sample.box_ij)
+    label = as_bytes(fill(sample.hu.shape, fitted))
     now, before = label > 127, sample.label > 127
     # An outline that has lost the lesion is no better a guess than the last.
     if 2 * (now & before).sum() < 0.55 * (now.sum() + before.sum()):

@@ -37,12 +37,19 @@ class Draws:
 
     def field(self, cells: int) -> Tensor:
         """`[B, S, S]` smooth noise of about unit spread, with `cells` features a side."""
-        coarse = self.normal(1, cells, cells)
-        return functional.interpolate(coarse, self.size, mode="bicubic", align_corners=True)[:, 0]
+        nodes = torch.linspace(0, 1, cells, device=self.device)
+        bumps = bell(((pixel_centers(self.size, self.device)[:, None] - nodes) * cells * 1.3) ** 2)
+        bumps = functional.normalize(bumps, dim=1) * 0.93
+        return bumps @ self.normal(cells, cells) @ bumps.T
 
     def pixel(self, odds: Tensor) -> Tensor:
         """`[B, 2]`: the centre of a random pixel, from among those with high `odds`."""
         return pixel_center((odds * torch.rand_like(odds)).flatten(1).argmax(1), self.size)
+
+
+def bell(squared: Tensor) -> Tensor:
+    """exp(-squared), kept clear of the denormal numbers that slow a CPU tenfold."""
+    return (-squared).clamp(min=-20).exp()
 
 
 def pixel_centers(size: int, device: torch.device) -> Tensor:
@@ -70,6 +77,6 @@ def blur(pictures: Tensor, sigma_px: Tensor | float, sigma_y_px: Tensor | None =
     squared = (steps[:, None] - steps).square()
 
     def kernel(sigma: Tensor | float) -> Tensor:
-        return (-squared / (2 * sigma**2 + 1e-3)).softmax(-1)
+        return functional.normalize(bell(squared / (2 * sigma**2 + 1e-3)), p=1, dim=-1)
 
     return kernel(sigma_px if sigma_y_px is None else sigma_y_px) @ pictures @ kernel(sigma_px).mT

@@ -32,6 +32,7 @@ class Updater:
             capturable=self._on_cuda,
         )
         torch.backends.cudnn.benchmark = True
+        torch.set_flush_denormal(True)
         self._updates = 0
         self._graph: torch.cuda.CUDAGraph | None = None
 

@@ -1,0 +1,175 @@
+"""One click to one measured lesion."""
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from meaformer.lib.core.axial import AxialView
+from meaformer.lib.core.errors import InputError
+from meaformer.lib.core.geometry import Floats
+from meaformer.lib.core.lesion import Caliper, Lesion, Measurement
+from meaformer.lib.core.prompt import Prompt
+from meaformer.lib.core.volume import Volume
+from meaformer.lib.measuring.air import check_on_patient
+from meaformer.lib.measuring.confidence import doubt
+from meaformer.lib.measuring.corrections import correct, obeying
+from meaformer.lib.measuring.fusion import Estimates, at_lengths, estimates
+from meaformer.lib.measuring.masks import axes_to_mm, extent_flags
+from meaformer.lib.measuring.outline import Outline
+from meaformer.lib.measuring.runtimes import open_runtime
+from meaformer.lib.measuring.scan import Scan
+from meaformer.lib.measuring.stack import Stack, follow, to_region
+from meaformer.lib.measuring.two_steps import Reading, locate, outline_once, read_slice
+from meaformer.lib.network.checkpoint import Checkpoint
+
+
+@dataclass(frozen=True, eq=False)
+class Workings:
+    """A lesion with the steps that led to it, for evaluation."""
+
+    lesion: Lesion
+    heads: Estimates
+    first_box_ij: Floats
+    """The first step's box, on the prompt's slice of the `AxialView`."""
+    reading: Reading
+
+
+class Measurer:
+    """Outlines and measures lesions. One instance serves any number of scans and threads.
+
+    Args:
+        model: A folder that `meaformer train` wrote. By default, the shipped model.
+        device: `cpu`, `cuda` or `cuda:N`. By default, CUDA where there is one.
+    """
+
+    def __init__(self, model: Path | str | None = None, device: str | None = None) -> None:
+        self.checkpoint = Checkpoint.open(model)
+        self._runtime = open_runtime(self.checkpoint, device)
+
+    @property
+    def version(self) -> str:
+        return self.checkpoint.version
+
+    def measure(
+        self,
+        volume: Volume,
+        click: ArrayLike | None = None,
+        include: ArrayLike | None = None,
+        exclude: ArrayLike | None = None,
+        box: ArrayLike | None = None,
+        line: ArrayLike | None = None,
+        node: bool = False,
+        single_slice: bool = False,
+        expected_mm: float | None = None,
+    ) -> Lesion:
+        """Measure one lesion. Every point is (column, row, slice), counted from 0.
+
+        Args:
+            click: A point in the lesion.
+            include: Further points that belong to it.
+            exclude: Points that do not.
+            box: Two opposite corners of a box around it, with or without a click.
+            line: The two ends of a diameter, with or without a click.
+            node: A lymph node is measured on the slice with its largest short axis.
+            single_slice: Outline the prompt's slice only.
+            expected_mm: Its long axis, if roughly known. This replaces the first step.
+        """
+        prompt = Prompt.checked(
+            volume.geometry, click=click, include=include, exclude=exclude, box=box, line=line
+        )
+        return self.work_out(volume, prompt, node, single_slice, expected_mm).lesion
+
+    def work_out(
+        self,
+        volume: Volume,
+        prompt: Prompt,
+        node: bool = False,
+        single_slice: bool = False,
+        expected_mm: float | None = None,
+    ) -> Workings:
+        view = AxialView(volume.geometry)
+        scan = Scan(
+            view.from_source(volume.hu), view.geometry, self.checkpoint.preset, self._runtime
+        )
+        prompt = prompt.moved(view.from_source_ijk)
+        single_slice = single_slice or len(scan.hu) == 1
+        first_box_ij, clicked = _read_prompted_slice(scan, prompt, expected_mm)
+        k = clicked.k
+        if single_slice:
+            prompt = prompt.on_slice(k)
+        stack = {k: clicked.outline} if single_slice else follow(scan, k, clicked.outline)
+        reading = _read_widest_slice(scan, stack, clicked, node)
+        stack[reading.k] = reading.outline
+        corrected = correct(scan, stack, k, prompt)
+        widest = _widest(corrected, node)
+        if corrected is not stack and corrected[widest] is not reading.outline:
+            reading = _read_corrected_slice(scan, widest, corrected[widest], prompt)
+
+        heads = estimates(reading)
+        region = obeying(to_region(scan, corrected), prompt)
+        axes_ij = at_lengths(reading.outline.axes_ij, scan.spacing_mm, heads.fused)
+        unsure = doubt(reading, heads)
+        long_axis, short_axis = (
+            Caliper(ends, unsure.interval_mm(float(length)))
+            for ends, length in zip(
+                axes_to_mm(scan.geometry, axes_ij, reading.k), heads.fused, strict=True
+            )
+        )
+        flags = unsure.flags + extent_flags(region, heads.fused[int(node)], single_slice)
+        slice_index = view.source_slice(reading.k)
+        measurement = Measurement(long_axis, short_axis, slice_index, unsure.confidence, flags)
+        lesion = Lesion(view.to_source_region(region), measurement, self.version)
+        return Workings(lesion, heads, first_box_ij, reading)
+
+
+def _read_prompted_slice(
+    scan: Scan, prompt: Prompt, expected_mm: float | None
+) -> tuple[Floats, Reading]:
+    drawn = prompt.line if len(prompt.line) else prompt.box
+    if len(prompt.line) and np.ptp(np.rint(prompt.line[:, 2])):
+        raise InputError("A RECIST line lies on one axial slice. Give both ends on the same one.")
+    middle = drawn.mean(axis=0) if len(drawn) else prompt.click[0]
+    point = prompt.click[0] if len(prompt.click) else middle
+    k, point_ij = round(point[2]), point[:2]
+    check_on_patient(scan.hu[k], point_ij)
+    earlier, hints = [], {}
+    if len(prompt.line):
+        box_ij = _square(
+            scan, middle[:2], np.hypot(*np.ptp(drawn[:, :2], axis=0) * scan.spacing_mm)
+        )
+        hints["chord"] = drawn[:, :2]
+    elif len(prompt.box):
+        box_ij = hints["box"] = np.sort(drawn[:, :2], axis=0) + np.array([[-0.5], [0.5]])
+    elif expected_mm:
+        box_ij = _square(scan, point_ij, expected_mm)
+    else:
+        box_ij, rough = locate(scan, k, point_ij)
+        earlier.append(rough)
+    earlier.append(outline_once(scan, k, box_ij, point_ij, include=prompt.click[:, :2], **hints))
+    return box_ij, read_slice(scan, k, earlier, **hints)
+
+
+def _square(scan: Scan, center_ij: Floats, side_mm: float) -> Floats:
+    return center_ij + np.array([[-0.5], [0.5]]) * side_mm / scan.spacing_mm
+
+
+def _widest(stack: Stack, node: bool) -> int:
+    """The slice with the longest diameter, or with a node's largest short axis."""
+    return max(sorted(stack), key=lambda k: stack[k].diameters_mm[int(node)])
+
+
+def _read_widest_slice(scan: Scan, stack: Stack, clicked: Reading, node: bool) -> Reading:
+    k = _widest(stack, node)
+    if k == clicked.k:
+        return clicked
+    reading = read_slice(scan, k, [stack[k]], prior=stack[k])
+    return max(reading, clicked, key=lambda one: one.outline.diameters_mm[int(node)])
+
+
+def _read_corrected_slice(scan: Scan, k: int, outline: Outline, prompt: Prompt) -> Reading:
+    """The other heads' view of a slice whose outline the reader has settled."""
+    exclude = prompt.on_slice(k).exclude[:, :2]
+    reading = read_slice(scan, k, [outline], prior=outline, exclude=exclude)
+    return replace(reading, outline=outline.on(reading.outline.crop), earlier=[reading.outline])
