@@ -113,10 +113,10 @@ def accuracy(folder: Path | None) -> None:
 
 def speed() -> None:
     rows = []
-    for sites in (15, 470, 1900):
+    for sites in (15, 470, 4500):
         scene = simulate_scene(0, sites, error_mm=4)
         ours, paper = (
-            min(timeit.repeat(partial(matcher, scene.before, scene.after), number=1, repeat=3))
+            min(timeit.repeat(partial(matcher, scene.before, scene.after), number=1, repeat=2))
             for matcher in (match, match_as_published)
         )
         size = f"{len(scene.before)} × {len(scene.after)}"

@@ -74,6 +74,7 @@ def test_a_list_saved_by_a_european_spreadsheet(run, tmp_path):
         ("A,1,c,5,5,5,0", "above zero"),
         ("A,1,,5,5,5,20", "lesion is empty"),
         (",1,c,5,5,5,20", "patient is empty"),
+        ("a,1,c,5,5,5,20", "letter case"),
         ("A,,c,5,5,5,20", "visit is empty"),
         ("A,1.5,c,5,5,5,20", "whole number"),
         ("A,-1,c,5,5,5,20", "whole number"),

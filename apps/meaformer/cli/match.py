@@ -48,6 +48,8 @@ def command(
     events = Counter(event for *_, event, _ in rows)
     counts = ", ".join(f"{count} {event}" for event, count in events.most_common())
     print(f"Wrote {out}: {counts or 'no links'}.")
+    if clear := sum(not visit.names for visits in patients.values() for visit in visits):
+        print(f"Visits taken to have no lesions, since the list has none for them: {clear}.")
     if unfollowed := sum(len(visits) == 1 for visits in patients.values()):
         print(
             f"Patients with visit 0 alone, and so no links: {unfollowed}. For a last visit that "

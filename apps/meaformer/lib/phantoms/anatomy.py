@@ -4,6 +4,8 @@ Positions are LPS millimetres in the body's own frame, whose origin is near the 
 is roughly the distance inside a shape, and is negative outside it.
 """
 
+from typing import Any
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -126,7 +128,7 @@ class _Slice:
             self.paint(depth, hu, box)
 
 
-def _from_nearest_level(z: Field) -> Field:
+def _from_nearest_level(z: NDArray[Any]) -> Field:
     levels = z / VERTEBRA_PITCH_MM
     return np.abs(levels - np.rint(levels)) * VERTEBRA_PITCH_MM
 
@@ -137,7 +139,8 @@ def _paint_ribs(canvas: _Slice, cavity: Field) -> None:
     rib = 4.2 - np.sqrt((cavity + 5) ** 2 + (0.62 * _from_nearest_level(level)) ** 2)
     # The cage opens downwards at the front, where cartilage joins it to the sternum.
     from_sternum = np.abs(x) + np.maximum(y + 30, 0) * 3
-    rib = np.minimum(rib, from_sternum + 1.1 * (z + 55))
+    from_spine = np.abs(x) - 24 + np.maximum(-y, 0)
+    rib = np.minimum(rib, np.minimum(from_sternum + 1.1 * (z + 55), from_spine))
     bone = np.minimum(rib, from_sternum - 52)
     canvas.paint(rib, CARTILAGE)
     canvas.paint(bone, CORTEX)

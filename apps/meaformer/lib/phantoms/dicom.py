@@ -4,6 +4,7 @@ import datetime
 import uuid
 import zlib
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -74,7 +75,7 @@ def _uid(name: str) -> UID:
 
 
 def _decimals(numbers: ArrayLike) -> list[str]:
-    return [format_number_as_ds(number) for number in (np.round(numbers, 8) + 0.0).tolist()]
+    return [format_number_as_ds(number) for number in np.asarray(numbers).round(8) + 0.0]
 
 
 def _shared_header(geometry: Geometry, patient_id: str, date: datetime.date) -> Dataset:
@@ -84,49 +85,48 @@ def _shared_header(geometry: Geometry, patient_id: str, date: datetime.date) -> 
     image = Dataset()
     image.file_meta = FileMetaDataset()
     image.file_meta.TransferSyntaxUID = ExplicitVRLittleEndian
-    image.update(
-        {
-            "SpecificCharacterSet": "ISO_IR 192",
-            "SOPClassUID": CTImageStorage,
-            "ImageType": ["ORIGINAL", "PRIMARY", "AXIAL"],
-            "PatientName": "SYNTHETIC^PHANTOM",
-            "PatientID": patient_id,
-            "PatientBirthDate": "",
-            "PatientSex": "O",
-            "StudyDate": day,
-            "SeriesDate": day,
-            "ContentDate": day,
-            "StudyTime": "090000",
-            "SeriesTime": "090000",
-            "ContentTime": "090000",
-            "StudyID": day,
-            "AccessionNumber": "",
-            "ReferringPhysicianName": "",
-            "StudyDescription": "Generated CT of chest and liver",
-            "SeriesDescription": "Portal venous phase (synthetic)",
-            "Modality": "CT",
-            "BodyPartExamined": "CHESTABDOMEN",
-            "Manufacturer": "MeaFormer",
-            "ContrastBolusAgent": "Simulated iodine",
-            "PositionReferenceIndicator": "",
-            "KVP": 120,
-            "AcquisitionNumber": 1,
-            "SliceThickness": _decimals([geometry.slice_thickness_mm]),
-            "PixelSpacing": _decimals([row_mm, column_mm]),
-            "ImageOrientationPatient": _decimals(directions),
-            "Rows": geometry.shape_kji[1],
-            "Columns": geometry.shape_kji[2],
-            "SamplesPerPixel": 1,
-            "PhotometricInterpretation": "MONOCHROME2",
-            "BitsAllocated": 16,
-            "BitsStored": 16,
-            "HighBit": 15,
-            "PixelRepresentation": 0,
-            "RescaleIntercept": _INTERCEPT_HU,
-            "RescaleSlope": 1,
-            "RescaleType": "HU",
-            "WindowCenter": 50,
-            "WindowWidth": 400,
-        }
-    )
+    values: dict[Any, Any] = {
+        "SpecificCharacterSet": "ISO_IR 192",
+        "SOPClassUID": CTImageStorage,
+        "ImageType": ["ORIGINAL", "PRIMARY", "AXIAL"],
+        "PatientName": "SYNTHETIC^PHANTOM",
+        "PatientID": patient_id,
+        "PatientBirthDate": "",
+        "PatientSex": "O",
+        "StudyDate": day,
+        "SeriesDate": day,
+        "ContentDate": day,
+        "StudyTime": "090000",
+        "SeriesTime": "090000",
+        "ContentTime": "090000",
+        "StudyID": day,
+        "AccessionNumber": "",
+        "ReferringPhysicianName": "",
+        "StudyDescription": "Generated CT of chest and liver",
+        "SeriesDescription": "Portal venous phase (synthetic)",
+        "Modality": "CT",
+        "BodyPartExamined": "CHESTABDOMEN",
+        "Manufacturer": "MeaFormer",
+        "ContrastBolusAgent": "Simulated iodine",
+        "PositionReferenceIndicator": "",
+        "KVP": 120,
+        "AcquisitionNumber": 1,
+        "SliceThickness": _decimals([geometry.slice_thickness_mm]),
+        "PixelSpacing": _decimals([row_mm, column_mm]),
+        "ImageOrientationPatient": _decimals(directions),
+        "Rows": geometry.shape_kji[1],
+        "Columns": geometry.shape_kji[2],
+        "SamplesPerPixel": 1,
+        "PhotometricInterpretation": "MONOCHROME2",
+        "BitsAllocated": 16,
+        "BitsStored": 16,
+        "HighBit": 15,
+        "PixelRepresentation": 0,
+        "RescaleIntercept": _INTERCEPT_HU,
+        "RescaleSlope": 1,
+        "RescaleType": "HU",
+        "WindowCenter": 50,
+        "WindowWidth": 400,
+    }
+    image.update(values)
     return image

@@ -64,8 +64,12 @@ def read_lesion_list(path: Path) -> dict[str, list[ListedVisit]]:
 
 def _check_rows(table: Table, rows: "pd.DataFrame") -> None:
     named, visit = rows["lesion"] != "", rows["visit"]
+    patient = rows["patient"]
     faults = {
-        "patient is empty. Name the patient on every row.": rows["patient"] == "",
+        "patient is empty. Name the patient on every row.": patient == "",
+        "patient differs from an earlier one only in letter case. Spell each in one way.": (
+            ~patient.duplicated() & patient.str.casefold().duplicated()
+        ),
         f"visit must be a whole number from 0 to {LAST_VISIT}.": (
             (visit % 1 != 0) | ~visit.between(0, LAST_VISIT)
         ),

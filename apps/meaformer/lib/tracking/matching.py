@@ -13,7 +13,8 @@ Linked = dict[tuple[int, int], float]
 
 UNKNOWN_REGISTRATION = Accuracy(scatter_mm=1.5, offset_mm=6.0)
 OUR_REGISTRATION = Accuracy(scatter_mm=1.0, offset_mm=1.5)
-_DRIFT_ROUNDS = 3
+_DRIFT_ROUNDS = 2
+_ROUGH, _FINE = 0.15, 0.01  # errors in a lesion's mass, while the drift is sought and at the end
 _HIGHEST_COST = 5.0
 _ENGULFED_OVERLAP = 0.3
 
@@ -29,18 +30,18 @@ def match(before: LesionSet, after: LesionSet, cues: Cues = NO_CUES) -> list[Mat
     accuracy = UNKNOWN_REGISTRATION if cues.overlap is None else OUR_REGISTRATION
     groups, crowding = (Groups.of(before), Groups.of(after)), crowding_per_mm3(after)
 
-    def transport(drift: Drift) -> tuple[Routes, Plan]:
-        routes = Routes.between(*groups, drift.shifts_mm)
-        costs = route_costs(routes, drift, crowding, cues)
+    def transport(candidates: Routes, drift: Drift, tolerance: float) -> tuple[Routes, Plan]:
+        costs = route_costs(candidates, drift, crowding, cues)
         plausible = costs < _HIGHEST_COST
-        routes = routes.only(plausible)
-        return routes, solve(routes, costs[plausible])
+        routes = candidates.only(plausible)
+        return routes, solve(routes, costs[plausible], tolerance)
 
     model, drift = DriftModel(before, accuracy), Drift.at_first(before, after, accuracy)
-    routes, plan = transport(drift)
+    candidates = Routes.between(*groups, drift.shifts_mm)
     for _ in range(_DRIFT_ROUNDS):
+        routes, plan = transport(candidates, drift, _ROUGH)
         drift = model.refit(drift, routes, plan.carried, wander_mm2(routes))
-        routes, plan = transport(drift)
+    routes, plan = transport(Routes.between(*groups, drift.shifts_mm), drift, _FINE)
     linked = _heaviest_links(routes, plan)
     linked |= _engulfed(linked, before, after, drift, cues)
     return matches_from(linked, plan.destroyed.tolist(), plan.created.tolist())

@@ -10,7 +10,6 @@ from meaformer.lib.tracking.routes import NOBODY, Routes
 # At this weight of entropy, rival routes share a lesion in proportion to their odds.
 ENTROPY = 0.5
 _COOLING = np.geomspace(4, ENTROPY, 12)
-_TOLERANCE = 0.01
 _MOST_STEPS = 300
 
 
@@ -26,7 +25,7 @@ class Plan:
     """Of each lesion after."""
 
 
-def solve(routes: Routes, costs: Floats) -> Plan:
+def solve(routes: Routes, costs: Floats, tolerance: float) -> Plan:
     """Minimise `<carried, costs> - ENTROPY × H(carried, destroyed, created)`.
 
     Every lesion has a mass of one, to be carried along the routes that it is part of, or else
@@ -54,6 +53,6 @@ def solve(routes: Routes, costs: Floats) -> Plan:
             logs -= excess
             log_carried -= np.bincount(route, excess[lesion], len(costs))
             worst = max(worst, np.abs(excess).max())
-        if step >= len(_COOLING) and worst < _TOLERANCE:
+        if step >= len(_COOLING) - 1 and worst < tolerance:
             break
     return Plan(*(np.exp(np.minimum(logs, 0)) for logs in (log_carried, *log_unused)))
