@@ -73,7 +73,7 @@ def _placement(
     frame: Frame, geometry: Geometry, find_slice: Callable[[Dataset], int | None]
 ) -> tuple[int, Floats]:
     """A frame's slice, and `[3, 2]`: its two pixel steps and its origin, in the image's i, j."""
-    sources = frame.get("SourceImageSequence") or ()
+    sources = frame.get("SourceImageSequence") or []
     named = find_slice(sources[0]) if len(sources) == 1 else None
     rows, columns = frame.get("Rows"), frame.get("Columns")
     placed = frame.get("ImagePositionPatient")
