@@ -84,6 +84,7 @@ def test_a_table_means_the_same_however_it_is_saved(table, form):
         (CLEAN.replace("NA", '"NA'), "line 3.*quotation mark"),
         (CLEAN.replace("date", "day"), "no column date"),
         (CLEAN.replace("patient,", "patient,Date,"), "two columns are named date"),
+        (CLEAN + "Total,,1247\n", "line 5.*row of totals"),
         ("", "no header"),
         (b"PK\3\4\0\0\xff\x81\0", "Save it as CSV"),
     ],

@@ -24,6 +24,7 @@ MAX_BYTES = 256 * 2**20
 HEADER_WITHIN_LINES = 100
 
 _BATCH_ROWS = 256
+_TOTALS = ("total", "totals", "grand total", "sum")
 _SEPARATORS = "\t;|,"
 _ENCODINGS = ["utf_8", "utf_32", "utf_16", "cp1252"]
 # What a spreadsheet would run, with any apostrophes that already guard it.
@@ -245,9 +246,10 @@ def _numbered_rows(
 def _read_body(
     path: Path, rows: Iterator[tuple[int, list[str]]], header: list[str], places: list[int]
 ) -> tuple[list[int], list[list[str]], dict[int, str]]:
-    """The lines that hold data, their columns at `places`, and those with too many cells."""
+    """The lines that hold data, their columns at `places`, and the faulty lines."""
     width, lines, spilled, padded = len(header), [], [], {}
     columns: list[list[str]] = [[] for _ in places]
+    last: list[str] = []
     while batch := list(islice(rows, _BATCH_ROWS)):
         kept = []
         for line, row in batch:
@@ -262,7 +264,7 @@ def _read_body(
                     padded[line] = len(row)
                 row += [""] * (width - len(row))
             lines.append(line)
-            kept.append(row)
+            kept.append(last := row)
         for column, place in zip(columns, places, strict=True):
             texts = list(map(str.strip, map(itemgetter(place), kept)))
             column += map(_unguarded, texts) if "'" in "".join(texts) else texts
@@ -275,4 +277,7 @@ def _read_body(
         f"this row has more cells than the header's {width}. "
         "Put quotes around a cell that holds the separator, and write decimals with a point."
     )
-    return lines, columns, dict.fromkeys(spilled, fault)
+    faults = dict.fromkeys(spilled, fault)
+    if last and last[0].strip(" :").lower() in _TOTALS:
+        faults[lines[-1]] = "this is a row of totals, not data. Delete it."
+    return lines, columns, faults
