@@ -22,7 +22,8 @@ class _TakesSeveralMasks(TyperGroup):
     allow_interspersed_args = True
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
-        spread, in_masks = [], False
+        spread: list[str] = []
+        in_masks = False
         for argument in args:
             if argument.startswith("-") and argument != NONE:
                 in_masks = argument.partition("=")[0] == "--masks"
@@ -79,15 +80,19 @@ def track(
     allow_different_patients: DifferentPatientsOption = False,
 ) -> None:
     """Find, measure and link the baseline's lesions at each later visit, and assess response."""
+    from meaformer.lib.core.prompt import parse_numbers
+
     if len(images) < 2:
         raise InputError("Give the baseline and at least one follow-up, before --masks.")
     if not click and not masks:
         raise InputError("Mark the baseline's lesions with --click I,J,K, or give --masks.")
     clicks: list[list[Any]] = [[] for _ in images]
-    clicks[0] = [_point("--click", text) for text in click or ()]
+    clicks[0] = [parse_numbers(text, 3, "click") for text in click or ()]
     for text in later_click or ():
         place, point = _parts("--later-click", r"(\d+):(.*)", text, "1:320,322,66")
-        clicks[_image_place("--later-click", place, images)].append(_point("--later-click", point))
+        clicks[_image_place("--later-click", place, images)].append(
+            parse_numbers(point, 3, "click")
+        )
     states: list[dict[str, str]] = [{} for _ in images]
     for text in state or ():
         place, name, word = _parts("--state", r"(\d+):([^=]+)=(.+)", text, "1:L3=progression")
@@ -123,11 +128,6 @@ def _parts(option: str, pattern: str, text: str, example: str) -> list[str]:
     if not (found := re.fullmatch(pattern, text.strip())):
         raise InputError(f"Cannot read {option} {text}. Write it as {option} {example}.")
     return [part.strip() for part in found.groups()]
-
-
-def _point(option: str, text: str) -> tuple[int, ...]:
-    example = "320,322,66" if option == "--click" else "1:320,322,66"
-    return tuple(map(int, _parts(option, r"(-?\d+)[, ]+(-?\d+)[, ]+(-?\d+)", text, example)))
 
 
 def _image_place(option: str, place: int | str, images: list[Path]) -> int:

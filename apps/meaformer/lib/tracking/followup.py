@@ -198,9 +198,9 @@ def _account(
             for target, confidence in heirs.items():
                 parents.setdefault(target, []).append((one, confidence))
         elif one.obscured or not one.coverage.shows_absence:
-            note = OBSCURED if one.coverage.shows_absence else AT_EDGE
-            note = note if one.coverage.share else OUTSIDE
-            findings.append(_unmeasured(one.finding, one.center_mm, note))
+            unseen = AT_EDGE if one.coverage.share else OUTSIDE
+            why = OBSCURED if one.coverage.shows_absence else unseen
+            findings.append(_unmeasured(one.finding, one.center_mm, why))
         else:
             status = Status.NOT_FOUND if searched else Status.DISAPPEARED
             findings.append(_unmeasured(one.finding, one.center_mm, None, status))
@@ -213,7 +213,8 @@ def _account(
     families = [sorted(parents.get(n, []), key=lambda pair: _rank(pair[0])) for n in kept]
     parent_ids = [[one.finding.id for one, _ in family] for family in families]
     ids = inherit_ids(parent_ids, [lesions[n].volume_mm3 for n in kept], used_ids)
-    pairs, new = {}, {}
+    pairs: dict[tuple[str, str], float] = {}
+    new: dict[str, float] = {}
     for n, name, family in zip(kept, ids, families, strict=True):
         lesion, heads = lesions[n], [one for one, _ in family]
         described = [one.finding.description for one in heads if one.finding.id == name]

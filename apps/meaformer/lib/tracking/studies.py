@@ -20,7 +20,7 @@ MOST_VISITS = 100
 @dataclass(frozen=True, eq=False)
 class Study:
     image: str | Path | Volume
-    clicks: Sequence[tuple[int, int, int]] = ()
+    clicks: Sequence[Any] = ()
     """`(i, j, k)`, one for each lesion. After the baseline, each joins a known lesion or is new."""
     mask: str | Path | NDArray[Any] | None = None
     """Every lesion of this visit, so that none is searched for."""
@@ -59,7 +59,7 @@ class Timeline:
         self.names = [entry.name for entry in entries]
         self.dates = [entry.date for entry in entries]
         self.all_dicom = all(entry.dicom for entry in entries)
-        if not self.studies[0].clicks and self.studies[0].mask is None:
+        if not len(self.studies[0].clicks) and self.studies[0].mask is None:
             when = f", which is the earliest ({self.dates[0]})" if self.dates[0] else ""
             raise InputError(
                 f"No lesion is marked on the baseline, {self.names[0]}{when}. Name the baseline "

@@ -8,6 +8,8 @@ from itertools import combinations
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+import numpy as np
+
 from meaformer.lib.core.errors import InputError
 from meaformer.lib.core.evolution import (
     Description,
@@ -39,7 +41,7 @@ class _Marked:
     """A lesion that the user marked, by a click or by a value in a mask."""
 
     lesion: Lesion
-    click: tuple[int, int, int] | None = None
+    click: tuple[int, ...] | None = None
     value: int | None = None
 
 
@@ -121,7 +123,10 @@ def _priors(timeline: Timeline, visits: list[Visit]) -> Iterator[Prior]:
 
 def _marked_lesions(study: Study, volume: Volume, model: "Callable[[], Measurer]") -> list[_Marked]:
     masked = [_Marked(lesion, value=value) for value, lesion in _in_mask(study, volume).items()]
-    clicked = [_Marked(model().measure(volume, click=click), click) for click in study.clicks]
+    clicked = [
+        _Marked(model().measure(volume, click=click), tuple(np.rint(click).astype(int).tolist()))
+        for click in study.clicks
+    ]
     pairs = [*combinations(clicked, 2), *((a, b) for a in clicked for b in masked)]
     for first, second in pairs:
         if shared_fraction(first.lesion.region, second.lesion.region) > SAME_LESION_OVERLAP:

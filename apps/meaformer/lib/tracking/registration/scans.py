@@ -4,21 +4,19 @@ from dataclasses import dataclass
 
 import numpy as np
 import torch
-from torch import Tensor
 
 from meaformer.lib.core.errors import InputError
 from meaformer.lib.core.geometry import Floats
 from meaformer.lib.core.volume import Volume
 from meaformer.lib.tracking.registration.fitting import fit_affine, fit_field
-from meaformer.lib.tracking.registration.grid import Grid, blur
+from meaformer.lib.tracking.registration.grid import Grid, gaussian_weights, separable
 from meaformer.lib.tracking.registration.resampling import (
-    TISSUE_ABOVE_HU,
     resample,
     shared_voxel_mm,
     tissue_box_mm,
 )
 from meaformer.lib.tracking.registration.search import likely_shifts
-from meaformer.lib.tracking.registration.texture import Texture, correlation
+from meaformer.lib.tracking.registration.texture import Texture, agreement, correlation
 from meaformer.lib.tracking.registration.transform import Transform
 
 COARSEST_MM = 9.0
@@ -31,11 +29,12 @@ SHIFTS_TRIED = 4
 
 SHORTEST_SCAN_MM = 20
 LARGEST_SCAN_MM = np.array([1000, 1000, 2600])
-# Different levels of one body reach about 0.3 and different patients about 0.5. A thin overlap
-# matches by chance more easily, so it must reach more.
-LEAST_SIMILARITY_AT_FULL_OVERLAP = 0.5
-LEAST_SIMILARITY_AT_NO_OVERLAP = 0.7
-DOUBTFUL_BELOW = 0.65
+LEVEL_MM = 20
+# From no overlap to full overlap. Different levels of one body reach about 0.3, and more by chance
+# where the overlap is thin.
+LEAST_SIMILARITY = (0.6, 0.38)
+DOUBTFUL_BELOW = 0.6
+PLAINLY_ALIKE = 0.78
 
 
 class RegistrationError(InputError):
@@ -45,7 +44,7 @@ class RegistrationError(InputError):
 @dataclass(frozen=True, eq=False)
 class Registration(Transform):
     similarity: float
-    """The correlation of fine texture where the aligned scans overlap, up to 1."""
+    """The correlation of fine detail where the aligned scans overlap, up to 1."""
 
     @property
     def warning(self) -> str | None:
@@ -83,21 +82,29 @@ def register(baseline: Volume, followup: Volume, device: str | None = None) -> R
         transform = transform.on_nodes(fixed.grid.with_step(NODE_STEPS * step_mm))
         transform = fit_field(fixed, moving, transform, steps, STIFFNESS)
 
-    similarity = _judged_similarity(images[0], fixed, moving, transform)
+    similarity = _judged_similarity(fixed, moving, transform)
     return Registration(**vars(transform), similarity=similarity)
 
 
-def _judged_similarity(hu: Tensor, fixed: Texture, moving: Texture, transform: Transform) -> float:
-    """Judge deep in the tissue: any two bodies share a skin, a couch and the outline of a lung."""
-    deep = blur((hu > TISSUE_ABOVE_HU).float(), fixed.grid, 4) > 0.9
+def _judged_similarity(fixed: Texture, moving: Texture, transform: Transform) -> float:
+    """Judge by what changes along the body: skin, couch and spine match at almost any level."""
     warped = moving.at(transform.move_grid(fixed.grid))
-    similarity = correlation(fixed.values.where(deep, torch.nan), warped)
-    scanned = [int((~part.isnan()).sum()) for part in (fixed.values, moving.values)]
-    overlap = int((~(fixed.values + warped).isnan()).sum()) / max(min(scanned), 1)
-    needed = np.interp(
-        overlap, (0, 1), (LEAST_SIMILARITY_AT_NO_OVERLAP, LEAST_SIMILARITY_AT_FULL_OVERLAP)
+    both = ~(fixed.values + warped).isnan()
+    x, y, z = fixed.grid.axes_mm
+    along_body = [np.eye(len(x)), np.eye(len(y)), gaussian_weights(z, z, LEVEL_MM)]
+    weight = separable(both.float(), along_body)
+    similarity = correlation(
+        *(
+            part - separable(part.where(both, 0), along_body) / weight
+            for part in (fixed.values, warped)
+        )
     )
-    if not similarity >= needed:
+    scanned = min(int((~part.isnan()).sum()) for part in (fixed.values, moving.values))
+    overlap = int(both.sum()) / max(scanned, 1)
+    needed = np.interp(overlap, (0, 1), LEAST_SIMILARITY)
+    # A plain test object has little that changes along it, but nothing that disagrees either.
+    plainly_alike = overlap > 0.5 and agreement(fixed.values, warped) > PLAINLY_ALIKE
+    if not (similarity >= needed or plainly_alike):
         raise RegistrationError(
             f"The scans share no anatomy that could be aligned (similarity {similarity:.2f}, "
             f"where {needed:.2f} is needed). Check that both are CT of the same patient, that "
