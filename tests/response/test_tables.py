@@ -73,6 +73,7 @@ def test_a_spreadsheets_spelling_and_row_order_change_nothing(respond, tmp_path)
         ("no,20,", "no,2000,", "line 5: diameter_mm 2000 is over"),
         ("A2,A,", "A1,A,", "line 6: A1 is listed twice"),
         ("007,2024-03-14,B", ",2024-03-14,B", "line 7: patient is empty"),
+        (",state", ",status", "line 11: this new lesion needs a state"),
         ("new,lung", "novel,lung", "line 11: kind 'novel' is unknown"),
         ("lung,no,,present", "lung,no,12,absent", "line 11: D is absent but measures 12 mm"),
         ("13,B,,target,axilla,yes", "13,B,,target,axilla,no", "line 10: B is a node at one visit"),
@@ -169,6 +170,8 @@ def test_sdtm_as_trials_write_it(respond, tmp_path):
         ("T02,LPERP,12", "T02,LDIAM,12", "line 6: T02 is a node"),
         ("T02,LPERP,12", "T01,LDIAM,12", "line 6: T01 is listed twice"),
         ("T02,LPERP,12", "T03,LPERP,12", "line 6: TU does not identify 'T03'"),
+        ("T02,LPERP,12", "T02,PERP,12", "line 6: the lesion has 'PERP'"),
+        (TR.partition("\n")[2], "", "has no rows"),
         ("12,mm", "12,in", "line 6: TRSTRESU 'in' is unknown"),
     ],
 )

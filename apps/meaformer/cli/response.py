@@ -1,6 +1,8 @@
 """`meaformer response`: RECIST 1.1 or iRECIST responses from a table of measurements."""
 
+import gc
 import sys
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated
 
@@ -26,26 +28,33 @@ def command(
     """Work out each visit's response from a table of measurements."""
     from meaformer.lib.response import Criteria, Protocol
     from meaformer.lib.response.reads_table import read_histories
-    from meaformer.lib.response.results_table import assess_histories, write_responses
+    from meaformer.lib.response.results_table import Assessed, assess_histories, write_responses
     from meaformer.lib.response.sdtm_reader import read_sdtm
     from meaformer.lib.response.sdtm_writer import write_sdtm
 
     outputs = [out, *(sdtm / f"{domain}.csv" for domain in ("tu", "tr", "rs") if sdtm)]
-    histories = read_sdtm(tu, reads) if tu else read_histories(reads)
     for output in outputs:
-        if output.exists() and any(output.samefile(given) for given in (reads, tu) if given):
+        if output.resolve() in (reads.resolve(), tu and tu.resolve()):
             raise InputError(f"{output} is an input, and would be overwritten. Write elsewhere.")
-    protocol = Protocol(stable_days, confirm)
-    patients = list(assess_histories(histories, reads, Criteria(criteria), protocol))
-    write_responses(out, patients)
+    # Reading makes a tuple for each row and no garbage; collecting would double its time.
+    gc.disable()
+    try:
+        histories = read_sdtm(tu, reads) if tu else read_histories(reads)
+    finally:
+        gc.enable()
+    protocol, checks = Protocol(stable_days, confirm), list[str]()
+
+    def assessed() -> Iterator[Assessed]:
+        """One patient at a time, since holding every response doubles a large trial's cost."""
+        for patient in assess_histories(histories, reads, Criteria(criteria), protocol):
+            found = (check.words for response in patient.responses for check in response.checks)
+            checks.extend(f"{patient.history.patient}: {words}" for words in found)
+            yield patient
+
     if sdtm:
+        patients = list(assessed())
         write_sdtm(sdtm, patients, study=reads.stem)
-    checks = [
-        f"{patient.history.patient}: {check.words}"
-        for patient in patients
-        for response in patient.responses
-        for check in response.checks
-    ]
+    write_responses(out, patients if sdtm else assessed())
     if checks:
         heading = f"Departures from the protocol: {len(checks)}. The column `checks` has them all."
         print(heading, *checks[:CHECKS_SHOWN], sep="\n  ", file=sys.stderr)

@@ -20,6 +20,8 @@ from meaformer.lib.response.words import names, number
 ONE_DIAMETER_NOISE = (-22, 25)
 SUM_NOISE = (-19, 19)
 
+_KINDS = (Kind.TARGET, Kind.NON_TARGET, Kind.NEW)
+
 
 def assess(
     timepoints: Sequence[Timepoint], criteria: Criteria | str = Criteria.RECIST
@@ -85,7 +87,6 @@ class _Course:
         )
         verdict, episode = self._judge(evidence)
         self._undated |= timepoint.when is None
-        kinds_before = {lesion.lesion: lesion.kind for lesion in self.responses[-1].lesions}
         immune = self._criteria is Criteria.IRECIST
         new_lesions = "equivocal" if evidence.new.equivocal else ""
         self.responses.append(
@@ -106,7 +107,7 @@ class _Course:
                 new_sum_mm=_mm(evidence.new.total_nm) if evidence.new.measured else None,
                 onset=verdict.onset,
                 noise=self._noise(evidence, verdict.code),
-                checks=tuple(check_merges(lesions, kinds_before)),
+                checks=tuple(check_merges(targets, self.responses[-1].lesions)),
                 assumptions=self._assumptions(self._undated),
             )
         )
@@ -175,17 +176,14 @@ class _Course:
                     others.append(other)
         if not others:
             return ""
-        spread = "a sum by about ±19%"
+        spread = "a sum by up to 19%"
         if burden.remaining == 1 or not burden.has_mass:
-            spread = "one diameter by about −22% to +25%"
+            spread = "one diameter by -22% to +25%"
         return f"Remeasuring could make this {' or '.join(others)}: readers differ on {spread}."
 
 
-def _by_kind(lesions: Sequence[Counted]) -> tuple[list[Counted], list[Counted], list[Counted]]:
-    groups: dict[Kind, list[Counted]] = {Kind.TARGET: [], Kind.NON_TARGET: [], Kind.NEW: []}
-    for lesion in lesions:
-        groups[lesion.kind].append(lesion)
-    return groups[Kind.TARGET], groups[Kind.NON_TARGET], groups[Kind.NEW]
+def _by_kind(lesions: Sequence[Counted]) -> list[list[Counted]]:
+    return [[lesion for lesion in lesions if lesion.kind is kind] for kind in _KINDS]
 
 
 def _mm(length_nm: int | None) -> float | None:

@@ -14,6 +14,7 @@ NORMAL_NODE_UNDER_MM = 10.0
 
 _NODE_WORDS = re.compile(r"\b(lymph[ -]?nodes?|nodes?|nodal|ln)\b", re.IGNORECASE)
 # Whatever a target merges with is measured with it.
+_UNSEEN = (None, State.ABSENT)
 _KIND_ORDER = (Kind.TARGET, Kind.NON_TARGET, Kind.NEW)
 
 
@@ -35,7 +36,7 @@ class Counted(NamedTuple):
 
     @property
     def seen(self) -> bool:
-        return self.state is not None and self.state is not State.ABSENT
+        return self.state not in _UNSEEN
 
 
 @lru_cache(maxsize=1024)
@@ -73,7 +74,7 @@ class Lineage:
                         read.line,
                     )
             lesion = self._count(read, parents)
-            if lesion.kind is not Kind.NEW or not self._at_baseline:
+            if not (self._at_baseline and lesion.kind is Kind.NEW):
                 counted[name] = lesion
         self.known.update(counted)
         self._followed.update(counted)
@@ -164,7 +165,7 @@ class Lineage:
 
 
 def _shows_lesion(read: Read) -> bool:
-    return bool(read.diameter_mm) or read.state not in (None, State.ABSENT)
+    return bool(read.diameter_mm) or read.state not in _UNSEEN
 
 
 def _size_and_state(read: Read, kind: Kind, node: bool) -> tuple[float | None, State | None]:
@@ -191,8 +192,7 @@ def _size_and_state(read: Read, kind: Kind, node: bool) -> tuple[float | None, S
             size_mm = 0.0
     if size_mm is None:
         return None, None if kind is Kind.TARGET else state
-    if state is not State.PROGRESSION and (
-        not size_mm or (node and size_mm < NORMAL_NODE_UNDER_MM)
-    ):
+    looks_gone = not size_mm or (node and size_mm < NORMAL_NODE_UNDER_MM)
+    if looks_gone and state is not State.PROGRESSION:
         return size_mm, State.ABSENT
     return size_mm, state or State.PRESENT

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from meaformer.lib.core.evolution import Kind
@@ -78,23 +78,15 @@ def _size_problem(lesion: Counted, slice_thickness_mm: float | None) -> str:
     return f"measures {number(size_mm, least_mm)} mm; a target needs {needs}. Make it a non-target."
 
 
-def check_merges(lesions: Sequence[Counted], kinds_before: dict[str, Kind]) -> list[Check]:
-    return [
-        Check(
-            (lesion.lesion,),
-            f"The target {lesion.lesion} now includes {names(others)}, which was no target, "
-            "so the sum may rise without growth.",
-        )
-        for lesion in lesions
-        if lesion.parents and lesion.kind is Kind.TARGET
-        if (
-            others := [
-                name
-                for name in sorted({lesion.lesion, *lesion.parents})
-                if kinds_before.get(name, Kind.TARGET) is not Kind.TARGET
-            ]
-        )
-    ]
+def check_merges(targets: Sequence[Counted], before: Sequence[Counted]) -> Iterator[Check]:
+    for target in (target for target in targets if target.parents):
+        parts = (lesion for lesion in before if lesion.lesion in (target.lesion, *target.parents))
+        if others := names(part.lesion for part in parts if part.kind is not Kind.TARGET):
+            words = (
+                f"The target {target.lesion} now includes {others}, which was no target, "
+                "so the sum may rise without growth."
+            )
+            yield Check((target.lesion,), words)
 
 
 def choose_targets(

@@ -38,11 +38,16 @@ def read_histories(path: str | Path) -> list[History]:
     for column, empty in empty_cells.items():
         if empty.any():
             raise table.error(empty.idxmax(), f"{column} is empty. Fill it in on every row.")
+    kinds = choices(table, "kind", {kind.value: kind for kind in Kind})
+    if "state" not in table.given:
+        unmeasured = zip(frame.index, kinds, table.numbers("diameter_mm").isna(), strict=True)
+        for line in (line for line, kind, empty in unmeasured if empty and kind is Kind.NEW):
+            raise table.error(line, "this new lesion needs a state, but no column is named state.")
     parents = {text: _parents(text) for text in frame["parents"].unique()}
     reads = map(
         Read,
         frame["lesion"].tolist(),
-        choices(table, "kind", {kind.value: kind for kind in Kind}),
+        kinds,
         sizes_mm(table, "diameter_mm"),
         choices(table, "state", {state.value: state for state in State}),
         texts(table, "organ"),

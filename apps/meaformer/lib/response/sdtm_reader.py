@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from meaformer.lib.core.errors import InputError
 from meaformer.lib.core.evolution import Kind
@@ -15,6 +15,9 @@ from meaformer.lib.io.tables import Table, read_table
 from meaformer.lib.response.history import History, Read, State, Timepoint, When
 from meaformer.lib.response.lineage import names_node
 from meaformer.lib.response.reads_table import choices, sizes_mm, texts
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 _KINDS = {"TARGET": Kind.TARGET, "NON-TARGET": Kind.NON_TARGET, "NEW": Kind.NEW}
 _ALSO_KINDS = dict.fromkeys(("NEW TARGET", "NEW NON-TARGET", "NEW LESION"), Kind.NEW)
@@ -91,6 +94,8 @@ def _read(path: str | Path, domain: str, needs: tuple[str, ...], more: tuple[str
     frame, (test, standard, original) = table.frame, shared[:3]
     if not table.given & {standard, original, "TRSTRESN"}:
         raise InputError(f"{path} has no column {standard} or {original}, which holds the results.")
+    if frame.empty:
+        raise InputError(f"{path} has no rows.")
     if (empty := frame["USUBJID"] == "").any():
         raise table.error(empty.idxmax(), "USUBJID is empty. Fill it in on every row.")
     for column in frame.columns.drop("USUBJID"):
@@ -104,7 +109,7 @@ def _read(path: str | Path, domain: str, needs: tuple[str, ...], more: tuple[str
     return table
 
 
-def _only(table: Table, rows: object) -> Table:
+def _only(table: Table, rows: "pd.Series") -> Table:
     return replace(table, frame=table.frame[rows])
 
 
@@ -152,7 +157,7 @@ def _identities(tu: Table) -> dict[_Reader, dict[str, _Identity]]:
 def _results(tr: Table) -> dict[int, float | State | None]:
     """The size in millimetres or the state that each line gives, if any."""
     frame = tr.frame
-    words = frame["TRSTRESC"].str.upper()
+    words = frame["TRSTRESC"].str.upper().str.replace("\xa0", " ")
     done = ~words.isin(_NO_RESULT) & (frame["TRSTAT"].str.upper() != "NOT DONE")
     is_size = frame["TRTESTCD"].isin(_SIZE_TESTS) & ~words.str.startswith("TOO SMALL")
     sizes, states = _only(tr, done & is_size), _only(tr, done & ~is_size)
@@ -166,8 +171,20 @@ def _results(tr: Table) -> dict[int, float | State | None]:
     return dict(zip(lines, [*values, *named], strict=True))
 
 
+def _check_tests(tr: Table, understood: "pd.Series") -> None:
+    """Other tests, such as a volume, are passed over only beside one that the rules use."""
+    keys = [tr.frame[name] for name in ("USUBJID", "TREVAL", "TREVALID", "VISITNUM", "TRLNKID")]
+    covered = understood.groupby(keys).transform("any") | (tr.frame["TRLNKID"] == "")
+    if (lost := ~covered & ~tr.frame["TRTESTCD"].isin(("TRALL", "SUMDIAM"))).any():
+        test, known = tr.frame["TRTESTCD"][lost.idxmax()], ", ".join(_SIZE_TESTS + _STATE_TESTS)
+        raise tr.error(
+            lost.idxmax(), f"the lesion has {test!r} at this visit, but none of {known}."
+        )
+
+
 def _visits(tr: Table) -> dict[_Reader, dict[float, _Visit]]:
     of_lesion = tr.frame["TRTESTCD"].isin(_SIZE_TESTS + _STATE_TESTS)
+    _check_tests(tr, of_lesion)
     results = _results(_only(tr, of_lesion))
     tr = _only(tr, of_lesion | (tr.frame["TRTESTCD"] == "TRALL"))
     visits: dict[_Reader, dict[float, _Visit]] = defaultdict(lambda: defaultdict(_Visit))

@@ -8,17 +8,21 @@ MOST_NAMES = 8
 def number(value: float, *limits: float) -> str:
     """One decimal, or as many as show that a value near one of `limits` is not on it."""
     digits = 1
-    while digits < 6 and round(value, digits) in limits and round(value, 6) not in limits:
+    while (
+        limits and digits < 6 and round(value, digits) in limits and round(value, 6) not in limits
+    ):
         digits += 1
     return f"{value:.{digits}f}".removesuffix(".0")
 
 
 def names(lesions: Iterable[str]) -> str:
     """As in L1, L2 and L10; cut short if there are many."""
-    listed = sorted(lesions, key=lambda name: (len(name), name))
+    listed = sorted(sorted(lesions), key=len)
+    if len(listed) < 2:
+        return "".join(listed)
     if len(listed) > MOST_NAMES:
         listed[MOST_NAMES - 1 :] = [f"{len(listed) - MOST_NAMES + 1} more"]
-    return " and ".join(filter(None, [", ".join(listed[:-1]), *listed[-1:]]))
+    return f"{', '.join(listed[:-1])} and {listed[-1]}"
 
 
 RESPONSE_WORDS = {
