@@ -1,7 +1,7 @@
 """What the commands that go through a lesion table share."""
 
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 
@@ -12,19 +12,22 @@ SOME_ROWS_FAILED = 1
 Result = TypeVar("Result")
 
 
+def with_progress(items: Iterable[Result], doing: str) -> Iterable[Result]:
+    from rich.console import Console
+    from rich.progress import track
+
+    console = Console(stderr=True)
+    return track(items, doing, console=console, disable=not console.is_terminal)
+
+
 def each_case(
     table: Path, with_truth: bool, work: "Callable[[Case], Result]", doing: str
 ) -> "Iterator[Result | BadCase]":
     """`work` on each row, with a progress bar. A bad row is named, and the rest go on."""
-    from rich.console import Console
-    from rich.progress import track
-
     from meaformer.lib.core.errors import InputError
     from meaformer.lib.io.lesion_table import BadCase, LesionTable
 
-    console = Console(stderr=True)
-    cases = LesionTable(table, with_truth)
-    for case in track(cases, doing, console=console, disable=not console.is_terminal):
+    for case in with_progress(LesionTable(table, with_truth), doing):
         if not isinstance(case, BadCase):
             try:
                 yield work(case)

@@ -2,13 +2,20 @@
 
 from enum import StrEnum
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from meaformer.cli._options import DeviceOption
+from meaformer.cli._printing import print_tables
 from meaformer.cli._tables import SOME_ROWS_FAILED, each_case
 from meaformer.lib.core.errors import InputError
 from meaformer.lib.network.presets import PRESETS
+
+if TYPE_CHECKING:
+    from collections.abc import Iterable
+
+    from meaformer.lib.io.lesion_table import Case
 
 USUAL_MINUTES = 30
 PresetName = StrEnum("PresetName", list(PRESETS))  # type: ignore[misc]
@@ -34,16 +41,16 @@ def command(
     batch_size: Annotated[int | None, typer.Option(min=2)] = None,
     learning_rate: Annotated[float | None, typer.Option(min=1e-9)] = None,
     seed: int = 0,
-    device: Annotated[str | None, typer.Option(help="cpu or cuda; cuda if there is one.")] = None,
+    device: DeviceOption = None,
 ) -> None:
     """Train a model on labelled lesions."""
     from rich.console import Console
     from rich.progress import Progress
 
-    from meaformer.lib.io.lesion_table import BadCase
+    from meaformer.lib.io.lesion_table import BadCase, Case, LesionTable
     from meaformer.lib.network.checkpoint import Checkpoint
     from meaformer.lib.training import run
-    from meaformer.lib.training.samples import samples_of
+    from meaformer.lib.training.samples import Sample, samples_of
 
     first = None if start is None else Checkpoint.open(None if start == "shipped" else start)
     if first and preset and preset != first.preset.name:
@@ -56,15 +63,22 @@ def command(
     )
     run.check_destination(out)
 
-    whole_slices = chosen.first_window_mm is None
-    rows = list(each_case(table, True, lambda case: samples_of(case, whole_slices), "Reading"))
-    samples = [sample for row in rows if not isinstance(row, BadCase) for sample in row]
-    kept = [sample for sample in samples if not run.is_held_out(sample.patient, hold_out, seed)]
+    def is_held_out(case: Case) -> bool:
+        return run.is_held_out(case.patient, hold_out, seed)
+
+    def read(case: Case) -> tuple[bool, list[Sample]]:
+        return is_held_out(case), samples_of(case, whole_slices=chosen.first_window_mm is None)
+
+    rows = list(each_case(table, True, read, "Reading"))
+    good = [row for row in rows if not isinstance(row, BadCase)]
+    # A table so small that the split leaves nothing is trained on whole.
+    splits = any(held for held, _ in good) and not all(held for held, _ in good)
+    samples = [sample for held, own in good if not (splits and held) for sample in own]
 
     with Progress(console=Console(stderr=True)) as progress:
         bars = {step: progress.add_task(f"{step}", total=1) for step in run.SHARE_OF_TIME}
         model = run.train(
-            kept or samples,
+            samples,
             out,
             settings,
             lambda step, done, loss: progress.update(
@@ -72,5 +86,24 @@ def command(
             ),
         )
     print(f"Wrote model {model.version} to {out}")
-    if any(isinstance(row, BadCase) for row in rows):
+    if splits:
+        cases = (case for case in LesionTable(table, True) if isinstance(case, Case))
+        _print_scores(filter(is_held_out, cases), out, device)
+    if len(good) < len(rows):
         raise typer.Exit(SOME_ROWS_FAILED)
+
+
+def _print_scores(held_out: "Iterable[Case]", model: Path, device: str | None) -> None:
+    from meaformer.lib.evaluation.measuring import score_case
+    from meaformer.lib.evaluation.measuring_tables import score_tables
+    from meaformer.lib.measuring.measurer import Measurer
+
+    measurer, scores, missed = Measurer(model, device), [], 0
+    for case in held_out:
+        try:
+            scores.append(score_case(measurer, case))
+        except InputError:
+            missed += 1
+    print(f"Scored {len(scores)} of {len(scores) + missed} lesions of the patients held out.")
+    if scores:
+        print_tables(score_tables(scores))

@@ -1,7 +1,7 @@
 """What a reader points at."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from typing import Self
 
 import numpy as np
@@ -38,7 +38,8 @@ class Prompt:
 
     @classmethod
     def checked(cls, geometry: Geometry, **given: ArrayLike | None) -> Self:
-        prompt = cls(**{name: _points(geometry, name, value) for name, value in given.items()})
+        names = [field.name for field in fields(cls)]
+        prompt = cls(*(_points(geometry, name, given.get(name)) for name in names))
         if len(prompt.click) > 1:
             raise InputError("Give one click for each lesion; further points go in `include`.")
         for name in ("box", "line"):

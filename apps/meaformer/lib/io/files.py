@@ -4,11 +4,14 @@ import io
 import os
 import secrets
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any, BinaryIO
 
 from isal import isal_zlib
+
+from meaformer.lib.core.errors import InputError
 
 
 @contextmanager
@@ -47,3 +50,25 @@ class Inflated(io.RawIOBase):
                 raise EOFError
         buffer[: len(data)] = data
         return len(data)
+
+
+@contextmanager
+def draft_folder(out: Path, index_name: str) -> Iterator[Path]:
+    """Yield a hidden folder in `out` whose files move into `out` if the block succeeds.
+
+    The file `index_name` lists the others, so it goes first and comes last.
+    """
+    existing = next(path for path in (out, *out.absolute().parents) if path.exists())
+    if not existing.is_dir():
+        raise InputError(f"{existing} is a file. Name a folder for the results.")
+    out.mkdir(parents=True, exist_ok=True)
+    try:
+        with TemporaryDirectory(prefix=".draft-", dir=out) as draft:
+            yield Path(draft)
+            (out / index_name).unlink(missing_ok=True)
+            for path in sorted(Path(draft).iterdir(), key=lambda path: path.name == index_name):
+                path.replace(out / path.name)
+    finally:
+        if existing != out:
+            with suppress(OSError):
+                out.rmdir()  # Succeeds only if nothing was written.

@@ -1,5 +1,6 @@
 """One crop with its prompts, and the batch that the network takes for several."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Self
@@ -37,23 +38,29 @@ class Query:
         return replace(self, hu=self.hu[::-1, ::-1], prior=prior, **points)
 
 
-def encode(queries: Sequence[Query]) -> Image:
-    def padded(name: str, least: int) -> Image:
+def gather(queries: Sequence[Query], slots: int = 1) -> Guidance:
+    """Clicks are padded to a multiple of `slots`."""
+
+    def padded(name: str, slots: int) -> Image:
         given = [getattr(query, name) for query in queries]
-        points = np.full((len(queries), max(least, *map(len, given)), 2), ABSENT, np.float32)
+        count = math.ceil(max(1, *map(len, given)) / slots) * slots
+        points = np.full((len(queries), count, 2), ABSENT, np.float32)
         for row, own in zip(points, given, strict=True):
             row[: len(own)] = own
         return points
 
-    guidance = Guidance(
+    return Guidance(
         hu=np.stack([query.hu for query in queries]),
         side_mm=np.array([query.side_mm for query in queries], np.float32),
-        include=padded("include", 1),
-        exclude=padded("exclude", 1),
+        include=padded("include", slots),
+        exclude=padded("exclude", slots),
         prior=np.stack([np.zeros_like(q.hu) if q.prior is None else q.prior for q in queries]),
         box=padded("box", 2),
         box_kind=np.array([query.box_kind for query in queries], np.float32),
         chord=padded("chord", 2),
     )
+
+
+def encode(queries: Sequence[Query]) -> Image:
     size = len(queries[0].hu)
-    return network_input(guidance, (np.arange(size, dtype=np.float32) + 0.5) / size, np)
+    return network_input(gather(queries), (np.arange(size, dtype=np.float32) + 0.5) / size, np)
