@@ -1,0 +1,128 @@
+"""A PATIENTS table: one row for each scan."""
+
+import datetime
+import hashlib
+import re
+from collections import Counter, defaultdict
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from meaformer.lib.core.errors import InputError
+from meaformer.lib.core.evolution import Description, Kind
+from meaformer.lib.core.prompt import parse_numbers
+from meaformer.lib.io import spellings
+from meaformer.lib.io.tables import Table, read_table
+from meaformer.lib.tracking.studies import Study
+
+_PLAIN_NAME = re.compile(r"(?!(con|prn|aux|nul|com\d|lpt\d)$)[a-z0-9][a-z0-9_-]{0,63}", re.I | re.A)
+_WORDS: dict[str, dict[str, object]] = {
+    "kind": {"target": Kind.TARGET, "non-target": Kind.NON_TARGET},
+    "node": {"yes": True, "no": False},
+}
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Patient:
+    """It has no repr, which keeps it out of a cluster's logs."""
+
+    id: str
+    folder_name: str
+    studies: tuple[Study, ...] = ()
+    descriptions: dict[str, Description] = field(default_factory=dict)
+    problem: str = ""
+    """Why their rows cannot be used."""
+
+
+def read_patients(path: str | Path) -> list[Patient]:
+    """The patients in the order of their ids. A bad row costs only its own patient."""
+    table = read_table(
+        path,
+        ("patient", "image"),
+        ("date", "mask", "click", "series", "kind", "organ", "node"),
+        keep_bad_rows=True,
+    )
+    frame = table.frame
+    if frame.empty or not table.given & {"mask", "click"}:
+        raise InputError(f"{path} marks no lesion. Give a row for each scan, with mask or click.")
+    if (empty := frame["patient"] == "").any():
+        raise table.error(empty.idxmax(), "patient is empty. Fill it in on every row.")
+    # Whether day or month comes first is a question for the whole table; a non-date is not.
+    is_date = frame["date"].map(lambda text: bool(spellings.date_readings(text)))
+    dates = replace(table, frame=frame[is_date]).dates("date").to_dict()
+    rows: dict[str, dict[int, dict[str, str]]] = defaultdict(dict)
+    for line, cells in frame.to_dict("index").items():
+        rows[cells["patient"]][line] = {
+            name: "" if text.lower() in spellings.NO_VALUE else text for name, text in cells.items()
+        }
+    alike = Counter(patient.lower() for patient in rows)
+    patients = []
+    for name in sorted(rows):
+        patient = Patient(name, _folder_name(name, alike[name.lower()] > 1))
+        try:
+            patients.append(_with_studies(patient, table, rows[name], dates))
+        except InputError as error:
+            patients.append(replace(patient, problem=str(error)))
+    return patients
+
+
+def _folder_name(patient: str, differs_only_in_case: bool) -> str:
+    """The id itself where every file system takes it as a name, and otherwise a stand-in."""
+    if _PLAIN_NAME.fullmatch(patient) and not differs_only_in_case:
+        return patient
+    letters = "-".join(re.findall(r"[A-Za-z0-9]+", patient))[:40]
+    return f"_{letters}-{hashlib.sha256(patient.encode()).hexdigest()[:12]}"
+
+
+def _with_studies(
+    patient: Patient, table: Table, rows: dict[int, dict[str, str]], dates: dict[int, datetime.date]
+) -> Patient:
+    studies: list[Study] = []
+    descriptions: dict[str, Description] = {}
+    for line, cells in rows.items():
+        try:
+            if line in table.faults:
+                raise InputError(table.faults[line])
+            study = _study(table, cells, dates.get(line))
+            if any(study.date and study.date == other.date for other in studies):
+                raise InputError("The patient has two scans on this date. Keep one.")
+            described = _descriptions(cells, len(study.clicks))
+            if descriptions and described and described != descriptions:
+                raise InputError("Give kind, organ and node once, on the baseline's row.")
+        except InputError as error:
+            raise table.error(line, str(error)) from None
+        studies.append(study)
+        descriptions = descriptions or described
+    if all(study.date for study in studies):
+        studies.sort(key=lambda study: str(study.date))
+    return replace(patient, studies=tuple(studies), descriptions=descriptions)
+
+
+def _study(table: Table, cells: dict[str, str], date: datetime.date | None) -> Study:
+    if not cells["image"]:
+        raise InputError("image is empty. Name the scan.")
+    if cells["date"] and not date:
+        raise InputError(f"date {cells['date'][:60]!r} is not a date. Write it as YYYY-MM-DD.")
+    points = [parse_numbers(text, 3, "click") for text in cells["click"].split(";") if text.strip()]
+    return Study(
+        table.path_in(cells["image"]).resolve(),
+        tuple((round(i), round(j), round(k)) for i, j, k in points),
+        table.path_in(cells["mask"]).resolve() if cells["mask"] else None,
+        date,
+        cells["series"] or None,
+    )
+
+
+def _descriptions(cells: dict[str, str], clicks: int) -> dict[str, Description]:
+    """The nth part of a cell is of lesion Ln: the nth click, or the mask's value n."""
+    said: dict[str, dict] = defaultdict(dict)
+    for column in ("kind", "organ", "node"):
+        parts = [part.strip() for part in cells[column].split(";")] if cells[column] else []
+        if parts and clicks and not cells["mask"] and len(parts) != clicks:
+            raise InputError(f"There are {clicks} clicks, but {column} has {len(parts)} parts.")
+        for number, part in enumerate(parts, 1):
+            words = _WORDS.get(column, {part.lower(): part})
+            if part and part.lower() not in words:
+                raise InputError(f"{column} {part[:60]!r} is unknown. Write {' or '.join(words)}.")
+            if part:
+                said[f"L{number}"][column] = words[part.lower()]
+    return {name: Description(**fields) for name, fields in said.items()}

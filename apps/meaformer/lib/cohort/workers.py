@@ -1,0 +1,111 @@
+"""Runs jobs in local processes or on a Dask cluster. A worker's death costs at most its own job.
+
+Both yield each job as it ends, with why it failed or "". This module imports no numerical
+library, so that a new process can limit its threads before one loads.
+"""
+
+import multiprocessing
+import os
+import threading
+import uuid
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, Future, ProcessPoolExecutor, wait
+from importlib.util import find_spec
+from typing import TypeVar
+
+from meaformer.lib.core.errors import InputError
+
+# Each worker holds two scans and a network, so more than this is left to the user to ask for.
+MOST_WORKERS_BY_DEFAULT = 4
+LOCAL_ATTEMPTS = 2
+CONNECT_SECONDS = 15
+DIED = "The worker died on each attempt, perhaps for lack of memory. Try fewer workers."
+
+_Job = TypeVar("_Job")
+_THREAD_LIMITS = (
+    "OMP_NUM_THREADS",
+    "OPENCV_FOR_THREADS_NUM",
+    "ITK_GLOBAL_DEFAULT_NUMBER_OF_THREADS",
+)
+
+
+def run_locally(
+    work: Callable[[_Job], str], jobs: Sequence[_Job], workers: int | None = None
+) -> Iterator[tuple[_Job, str]]:
+    cores = (
+        len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    )
+    workers = min(workers or min(cores, MOST_WORKERS_BY_DEFAULT), len(jobs))
+
+    def new_pool() -> ProcessPoolExecutor:
+        """One process each, since a pool that loses a process fails every job in it."""
+        context, threads = multiprocessing.get_context("spawn"), max(1, cores // workers)
+        return ProcessPoolExecutor(1, context, _start_worker, (threads,))
+
+    waiting, idle = deque((job, 1) for job in jobs), [new_pool() for _ in range(workers)]
+    running: dict[Future[str], tuple[_Job, int, ProcessPoolExecutor]] = {}
+    try:
+        while waiting or running:
+            while waiting and idle:
+                (job, attempt), pool = waiting.popleft(), idle.pop()
+                try:
+                    running[pool.submit(work, job)] = job, attempt, pool
+                except BrokenExecutor:
+                    waiting.appendleft((job, attempt))
+                    idle.append(new_pool())
+            for future in wait(running, return_when=FIRST_COMPLETED).done:
+                job, attempt, pool = running.pop(future)
+                died = isinstance(future.exception(), BrokenExecutor)
+                idle.append(new_pool() if died else pool)
+                if died and attempt < LOCAL_ATTEMPTS:
+                    waiting.appendleft((job, attempt + 1))
+                else:
+                    yield job, DIED if died else future.result()
+    finally:
+        for pool in (*idle, *(pool for *_, pool in running.values())):
+            pool.shutdown(wait=False, cancel_futures=True)
+
+
+def _start_worker(threads: int) -> None:
+    for name in _THREAD_LIMITS:
+        os.environ.setdefault(name, str(threads))
+    threading.Thread(target=_end_with_parent, daemon=True).start()
+
+
+def _end_with_parent() -> None:
+    if parent := multiprocessing.parent_process():
+        parent.join()
+        os._exit(1)
+
+
+def run_on_cluster(
+    work: Callable[[_Job], str], jobs: Sequence[_Job], scheduler: str, tell: Callable[[str], None]
+) -> Iterator[tuple[_Job, str]]:
+    """Dask itself hands the job of a worker that died to another."""
+    if not find_spec("distributed"):
+        raise InputError(
+            'Dask is not installed. In the MeaFormer folder, run: pip install ".[cluster]"'
+        )
+    from distributed import Client, KilledWorker, as_completed
+
+    try:
+        client = Client(scheduler, timeout=CONNECT_SECONDS, set_as_default=False)
+    except (OSError, ValueError) as error:
+        raise InputError(
+            f"No Dask scheduler answers at {scheduler} ({error}). Check the address."
+        ) from None
+    with client:
+        if not client.nthreads():
+            tell("The cluster has no workers yet. Waiting for one.")
+        # Keys show on the cluster's dashboard, so they say nothing of the patient.
+        running = {client.submit(work, job, key=f"patient-{uuid.uuid4().hex}"): job for job in jobs}
+        for future in as_completed(list(running), loop=client.loop):
+            try:
+                problem = future.result()
+            except KilledWorker:
+                problem = DIED
+            except Exception as error:  # Such as a lost scheduler, or a worker without MeaFormer.
+                problem = f"The cluster could not run the job: {type(error).__name__}: {error}"
+            future.release()
+            yield running[future], problem

@@ -1,0 +1,116 @@
+import json
+import shutil
+
+import pytest
+
+from benchmarks.cohort import (
+    COLUMNS,
+    results,
+    run_losing_a_worker,
+    two_dask_workers,
+    write_patients,
+)
+from meaformer.lib.cohort import run
+from meaformer.lib.io.tables import write_table
+from meaformer.lib.network.checkpoint import SHIPPED
+from tests.report.chromium import opened
+from tests.response.test_tables import rows
+
+AWKWARD_ID = "=../<i>x</i>"
+
+
+@pytest.fixture(scope="module")
+def trial(tmp_path_factory):
+    """Three patients whose lesions shrink, grow and stay, and two who cannot be tracked."""
+    folder = tmp_path_factory.mktemp("trial")
+    scans = write_patients(folder, 3)
+    scans[4][0] = scans[5][0] = AWKWARD_ID
+    (folder / "damaged.nii").write_bytes(b"not an image")
+    scans += [["damaged", "", "damaged.nii", "1 2 3", ""], ["misdated", "x", "a.nii", "1 2 3", ""]]
+    write_table(folder / "patients.csv", COLUMNS, scans)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("OMP_NUM_THREADS", "1")
+        run.run_cohort(folder / "patients.csv", folder / "local", workers=2)
+    return folder
+
+
+def test_each_patient_has_a_folder_and_failures_are_isolated(trial):
+    summary = {row["patient"]: row for row in rows(trial / "local/summary.csv")}
+    assert "damaged.nii" in summary.pop("damaged")["status"]
+    assert "line 9" in summary.pop("misdated")["status"]
+    assert {patient: row["best_overall"] for patient, row in summary.items()} == {
+        **{"PHANTOM-0000": "PR", "PHANTOM-0001": "PD", f"'{AWKWARD_ID}": "SD"}
+    }
+    assert {path.name for path in trial.iterdir() if path.is_dir()} <= {"local"}
+    visits = [
+        visit
+        for row in summary.values()
+        for visit in json.loads((trial / "local" / row["folder"] / "tracking.json").read_text())[
+            "visits"
+        ]
+    ]
+    assert [(row["date"], row["reason"]) for row in rows(trial / "local/responses.csv")] == [
+        (visit["date"], visit["reason"]) for visit in visits
+    ]
+    assert [row["organ"] for row in rows(trial / "local/lesions.csv")] == ["lung", "liver"] * 6
+
+
+def test_the_sdtm_export_gives_the_same_responses(trial, cli, tmp_path):
+    out = trial / "local"
+    cli("response", out / "tr.csv", "--tu", out / "tu.csv", "--out", tmp_path / "again.csv")
+    overall = [row["RSSTRESC"] for row in rows(out / "rs.csv") if row["RSTESTCD"] == "OVRLRESP"]
+    again = [row["overall"] for row in rows(tmp_path / "again.csv") if row["overall"]]
+    assert again == overall == ["SD", "PR", "PD"]
+
+
+def test_dask_gives_the_same_results_though_a_worker_is_killed(trial, tmp_path):
+    with two_dask_workers(tmp_path) as client:
+        command = run_losing_a_worker(client, trial / "patients.csv", tmp_path / "out", after=1)
+        _, said = command.communicate()
+    assert command.returncode == 1
+    assert said.count(b"' failed: ") == 2
+    assert results(tmp_path / "out") == results(trial / "local")
+
+
+def test_only_what_changed_is_redone(trial, cli, tmp_path, monkeypatch):
+    out = shutil.copytree(trial / "local", tmp_path / "out")
+
+    def redone(*options):
+        """Who is sent to a worker, which here does nothing."""
+        sent = []
+        monkeypatch.setattr(
+            run, "run_locally", lambda _, jobs, __: ((j, sent.append(j.patient.id)) for j in jobs)
+        )
+        outcome = cli("cohort", trial / "changed.csv", "--out", out, *options)
+        return set(sent) - {"damaged"}, outcome
+
+    table = (trial / "patients.csv").read_text()
+    (trial / "changed.csv").write_text(table)
+    sent, outcome = redone()
+    assert (sent, outcome.status, "Up to date: 3" in outcome.err) == (set(), 1, True)
+    assert results(out)["responses.csv"] == results(trial / "local")["responses.csv"]
+
+    model = shutil.copytree(SHIPPED, tmp_path / "model")
+    assert not redone("--model", model)[0]
+    stored = json.loads((model / "model.json").read_text())
+    (model / "model.json").write_text(json.dumps(stored | {"version": "another"}))
+    assert len(redone("--model", model)[0]) == 3
+
+    (trial / "changed.csv").write_text(table.replace("2024-03-11", "2024-03-12", 1))
+    (out / "PHANTOM-0001/tracking.json").write_text("{}")
+    assert redone()[0] == {"PHANTOM-0000", "PHANTOM-0001"}
+    assert {row["patient"] for row in rows(out / "responses.csv")} == {f"'{AWKWARD_ID}"}
+
+    (out / "PHANTOM-0001/receipt.json").write_text('{"format": 2}')
+    assert "A newer MeaFormer wrote" in redone()[1].err
+
+
+@pytest.mark.browser
+def test_the_page_links_to_the_reports_and_lists_the_failures(trial, need):
+    with opened(trial / "local/index.html", need) as page:
+        for plot in ("#waterfall", "#spider", ".swimmer"):
+            assert page.locator(f"{plot} a").count() == 3
+        assert page.get_by_role("row").filter(has_text="Failed").count() == 2
+        page.locator("#waterfall rect").nth(1).click()
+        page.wait_for_url("**/report.html")
+        assert page.title() == f"Tumour response: {AWKWARD_ID}"
