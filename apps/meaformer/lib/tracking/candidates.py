@@ -23,7 +23,8 @@ if TYPE_CHECKING:
     from meaformer.lib.measuring.measurer import Measurer
 
 GOOD_DICE = 0.8
-LEAST_DICE = 0.6
+LEAST_DICE = 0.5
+SIZE_TOLERANCE, SIZE_TOLERANCE_MM = 0.2, 2.0
 DOUBTFUL_CONFIDENCE = 0.5
 
 
@@ -48,7 +49,9 @@ def outline_site(
     for prompt in prompts:
         with suppress(InputError):
             lesion = measurer.measure(volume, node=node, **prompt)
-            if (dice := _dice(lesion.region, region)) > best_dice:
+            apart_mm = abs(lesion.long_axis_mm - rough.long_axis_mm)
+            close = apart_mm <= max(SIZE_TOLERANCE * rough.long_axis_mm, SIZE_TOLERANCE_MM)
+            if close and (dice := _dice(lesion.region, region)) > best_dice:
                 best, best_dice = lesion, dice
         if best_dice >= GOOD_DICE:
             break

@@ -21,11 +21,13 @@ SHELL_MM = 6
 # In a scale where the host tissue is 0 and the lesion was 1, this much is some third tissue.
 FOREIGN = 3.0
 STRAY_MM = 5
-FILLED = 0.5
-LEAST_LUMPINESS = 0.45
+FILLED, WHOLE = 0.5, 0.8
+LUMPINESS = (0.3, 0.45)
+WIDER_THAN_MOST_VESSELS_MM = 3.0
 # The least that a lump must show, and what is sure: its share of the old contrast, and in noise.
-PEAK = (0.3, 0.6)
+PEAK_ON_THIN_SLICES, PEAK_ON_THICK_SLICES = (0.48, 0.75), (0.3, 0.6)
 SIGNIFICANCE = (2.7, 6.0)
+THIN_MM = 3.5
 SMALLEST_FRAGMENT = 0.04
 MOST_SITES = 6
 
@@ -86,22 +88,36 @@ def look_for(around: Surroundings) -> Sighting:
     noise = _spread(now[host])
     level = max(0.5 * np.clip(np.quantile(now[lesion], 0.99), 0.5, 1.1), min(2 * noise, 0.5))
     was_like = (was > 0.5) & (was < FOREIGN)
-    explained = _grown(was > 0.4, 1) & ~zone & ~others_zone
+    # What looked like the lesion and was not, such as a wall or a vessel, right up to the outline.
+    beyond = (was > 0.4) & ~zone & ~others_zone
+    attached = _grown(beyond, rim_mm / step_mm + 1) & (was > 0.4) & ~lesion & ~around.others
+    explained = attached | (_grown(was > 0.4, 1) & ~zone & ~others_zone)
     like = (now > level) & ~explained & ~_neighbours_ground(around, was_like, distance_mm)
     body = lesion & was_like
-    if (like & body).sum() > 0.8 * body.sum():
-        # Parts that never looked like the rest, such as a necrotic centre, are still the lesion.
-        like |= alike
-    sites = _sites(around, like, now, host, body, distance_mm <= STRAY_MM)
-    return Sighting(sites, obscured)
+    if ((like | alike) & body).sum() > WHOLE * body.sum():
+        # Thin parts, and parts that never looked like the rest, are still the lesion.
+        mask = alike | _joined_to(lesion, like | alike)
+        seed = _deepest(ndimage.distance_transform_edt(mask) * lesion)
+        return Sighting((Site(mask, seed),), obscured)
+    return Sighting(_sites(around, like, now, host, body, distance_mm <= STRAY_MM), obscured)
+
+
+def _joined_to(lesion: Mask, like: Mask) -> Mask:
+    cores, _ = _cores(like)
+    joined = np.isin(cores, np.unique(cores[lesion & (cores > 0)]))
+    return ndimage.binary_dilation(joined | (like & lesion), iterations=2, mask=like)
+
+
+def _cores(like: Mask) -> tuple[np.ndarray, int]:
+    """Cutting one-voxel bridges keeps noise and misaligned edges from joining parts together."""
+    return ndimage.label(ndimage.binary_erosion(like, border_value=1))
 
 
 def _sites(
     around: Surroundings, like: Mask, now: Floats, host: Mask, body: Mask, near: Mask
 ) -> tuple[Site, ...]:
     """The parts of `like` that are lesion, largest first."""
-    # Cutting one-voxel bridges keeps noise and misaligned edges from joining parts together.
-    cores, count = ndimage.label(ndimage.binary_erosion(like, border_value=1))
+    cores, count = _cores(like)
     sizes = np.bincount(cores[near], minlength=count + 1)[1:]
     sites: list[Site] = []
     for label in np.argsort(-sizes)[: min((sizes > 0).sum(), MOST_SITES)] + 1:
@@ -139,13 +155,14 @@ def _proof_of_lump(
 ) -> float:
     """Below 0 for a vessel or noise, and 1 or more for what is surely a lump."""
     lumpiness = _lumpiness(around, now, seed, depth_mm) + _spread(now[host]) / max(now[seed], 0.1)
-    if lumpiness < LEAST_LUMPINESS:
+    if lumpiness < (LUMPINESS[0] if depth_mm > WIDER_THAN_MOST_VESSELS_MM else LUMPINESS[1]):
         return -1
     # The host tissue, seen through a filter of the site's size, shows what chance alone makes.
     sigma = 0.6 * depth_mm / around.grid.step_mm
     matched = ndimage.gaussian_filter(now * (host | _grown(mask, 2)), sigma)
     significance = matched[seed] / max(_spread(matched[host]), 1e-3)
-    scales = ((now[seed], PEAK), (significance, SIGNIFICANCE))
+    peak = PEAK_ON_THICK_SLICES if around.voxel_mm.max() > THIN_MM else PEAK_ON_THIN_SLICES
+    scales = ((now[seed], peak), (significance, SIGNIFICANCE), (lumpiness, LUMPINESS))
     return float(min((value - least) / (sure - least) for value, (least, sure) in scales))
 
 
@@ -154,6 +171,8 @@ def _lumpiness(around: Surroundings, now: Floats, seed: tuple[int, ...], depth_m
 
     It is near 1 for a ball, a half for a ball on a wall, and 0 for a tube or a sheet.
     """
+    # At the site's own scale, a thinner vessel that feeds it fades.
+    now = ndimage.gaussian_filter(now, 0.5 * depth_mm / around.grid.step_mm)
     reach = (2 * depth_mm + around.voxel_mm[::-1]) / around.grid.step_mm
     ends = np.array(seed) + np.stack([_DIRECTIONS, -_DIRECTIONS]) * reach
     values = ndimage.map_coordinates(now, np.moveaxis(ends, -1, 0), order=1, mode="nearest")
