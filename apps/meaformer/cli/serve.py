@@ -35,7 +35,7 @@ def command(
         raise InputError(
             'The server is not installed. In the MeaFormer folder, run: pip install ".[server]"'
         )
-    from meaformer.server.launch import serve
+    from meaformer.server.settings import Settings
 
     conf = {
         "workspace": str(workspace),
@@ -47,6 +47,9 @@ def command(
         "oidc_issuer": oidc_issuer,
         "oidc_client": oidc_client,
     }
+    # A refusal need not wait the seconds that MONAI Label takes to load.
+    Settings.from_conf(studies, conf)
+    from meaformer.server.launch import serve
 
     def announce(url: str) -> None:
         print(f"MeaFormer is at {url} and saves to {workspace}. Ctrl+C stops it.", flush=True)

@@ -80,11 +80,9 @@ class Library:
 
 def _archive(settings: Settings, workspace: Path) -> Archive | None:
     """None for a folder of plain image files. One CT slice makes a folder a DICOM folder."""
-    if settings.studies.lower().startswith(("http://", "https://")):
+    if settings.is_remote:
         return RemoteArchive(settings)
     folder = Path(settings.studies).resolve()
-    if not folder.is_dir():
-        raise InputError(f"{folder} is not a folder. Give a folder of scans or a DICOMweb URL.")
     if folder == workspace:
         raise InputError("The studies and the workspace are one folder. Give --workspace its own.")
     has_plain_files = False

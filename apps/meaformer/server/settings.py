@@ -49,6 +49,10 @@ class Settings:
             )
         if "*" in self.allow_origin + self.allow_host:
             raise InputError("Name each host and origin to allow: * would let any web page in.")
+        if not self.is_remote and not Path(self.studies).is_dir():
+            raise InputError(
+                f"{self.studies} is not a folder. Give a folder of scans or a DICOMweb URL."
+            )
         for host in self.allow_host:
             self.check_reachable_at(host)
 
@@ -58,6 +62,10 @@ class Settings:
                 f"At {host}, other computers could read every scan. Set a token in "
                 "MEAFORMER_TOKEN, or give --oidc-issuer."
             )
+
+    @property
+    def is_remote(self) -> bool:
+        return self.studies.lower().startswith(("http://", "https://"))
 
     @property
     def requires_login(self) -> bool:

@@ -7,7 +7,7 @@ from typing import Any, Protocol
 
 from pydicom import Dataset
 from pydicom.datadict import tag_for_keyword
-from requests_toolbelt.multipart import decoder
+from python_multipart.multipart import MultipartParser, parse_options_header
 
 from meaformer.lib.core.volume import Volume
 
@@ -73,8 +73,27 @@ def join_parts(parts: Iterable[bytes], part_type: str) -> Reply:
     return Reply(f'multipart/related; type="{media_type}"; boundary={boundary}', body())
 
 
-def split_parts(content_type: str, body: bytes) -> list[bytes]:
+def split_parts(content_type: str, chunks: Iterable[bytes]) -> Iterator[bytes]:
+    """Each part of a multipart message as soon as it is whole."""
+    media_type, options = parse_options_header(content_type)
     # Some archives send a lone instance as it is.
-    if content_type.partition(";")[0].strip() == "application/dicom":
-        return [body]
-    return [part.content for part in decoder.MultipartDecoder(body, content_type).parts]
+    if media_type == b"application/dicom":
+        yield b"".join(chunks)
+        return
+    pieces: list[memoryview] = []
+    whole: list[bytes] = []
+
+    def add(data: bytes, start: int, end: int) -> None:
+        pieces.append(memoryview(data)[start:end])
+
+    def finish() -> None:
+        whole.append(b"".join(pieces))
+        pieces.clear()
+
+    parser = MultipartParser(options[b"boundary"], {"on_part_data": add, "on_part_end": finish})
+    for chunk in chunks:
+        parser.write(chunk)
+        yield from whole
+        whole.clear()
+    if pieces:
+        raise EOFError

@@ -88,7 +88,7 @@ class FolderArchive:
 
     def post(self, path: str, content_type: str, body: bytes, own_url: str) -> Reply:
         with refusing_damage("The upload"):
-            files = split_parts(content_type, body)
+            files = list(split_parts(content_type, [body]))
         reply = Dataset()
         reply.ReferencedSOPSequence = self._store(files)
         return _json(reply.to_json_dict())

@@ -3,10 +3,9 @@
 import io
 import json
 from collections.abc import Iterator, Mapping
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from typing import Any
-from urllib.parse import unquote, urlencode
+from urllib.parse import quote, unquote, urlencode
 
 import pydicom
 import urllib3
@@ -28,9 +27,9 @@ from meaformer.server.studies.archive import (
     text,
     values,
 )
+from meaformer.server.studies.fetching import fetch_series
 
 PAGE_SIZE = 1000
-FETCHES_AT_ONCE = 6
 TIMEOUT = urllib3.Timeout(connect=5, read=60)
 QUICK_TIMEOUT_S = 1.5
 # Storing an instance twice stores it once, so every method may be repeated.
@@ -84,21 +83,25 @@ class RemoteArchive:
         return volume_from_datasets(self.datasets(study, series))
 
     def datasets(self, study: str, series: str) -> list[Dataset]:
-        """Every instance of a series, or an error: never a part of it."""
         found = self.series({"StudyInstanceUID": study, "SeriesInstanceUID": series})
         stated = int(text(found[0], "NumberOfSeriesRelatedInstances") or 0) if found else 0
-        path = f"studies/{study}/series/{series}/instances"
-        listed = self._pages(path, [], ("SOPInstanceUID",))
-        if len(listed) < max(stated, 1):
-            raise self._failure(f"lists {len(listed)} of the series' {stated} images")
-        if len(listed) > MAX_SIDE:
-            raise InputError(f"The series has over {MAX_SIDE:,} images, the limit. Split it.")
-        paths = [f"{path}/{text(instance, 'SOPInstanceUID')}" for instance in listed]
-        pool = ThreadPoolExecutor(FETCHES_AT_ONCE)
-        try:
-            return list(pool.map(self._instance, paths))
-        finally:
-            pool.shutdown(cancel_futures=True)
+        path = f"studies/{study}/series/{series}"
+        _check_count(stated)
+
+        def list_uids() -> list[str]:
+            listed = self._pages(f"{path}/instances", [], ("SOPInstanceUID",))
+            if len(listed) < max(stated, 1):
+                raise self._failure(f"lists {len(listed)} of the series' {stated} images")
+            _check_count(len(listed))
+            return [text(instance, "SOPInstanceUID") for instance in listed]
+
+        def fetch(uid: str) -> Dataset:
+            sent = list(self._instances(f"{path}/instances/{quote(uid, safe='')}"))
+            if [dataset.get("SOPInstanceUID") for dataset in sent] != [uid]:
+                raise self._failure("did not send an image that it lists")
+            return sent[0]
+
+        return fetch_series(self._instances(path), stated, list_uids, fetch)
 
     def metadata(self, study: str, series: str) -> list[Attributes]:
         return self._json(f"studies/{study}/series/{series}/metadata")
@@ -150,15 +153,16 @@ class RemoteArchive:
             reply = self._checked("GET", path, {"Accept": DICOM_JSON}, **options)
             return [dict(item) for item in json.loads(reply.data or "[]")]
 
-    def _instance(self, path: str) -> Dataset:
+    def _instances(self, path: str) -> Iterator[Dataset]:
         with self._naming_failures():
-            reply = self._checked("GET", path, {"Accept": AS_STORED})
-            (file,) = split_parts(reply.headers["Content-Type"], reply.data)
-            dataset = pydicom.dcmread(io.BytesIO(file), force=True)
-            dataset.buffer = None  # It would keep the pixels alive twice.
-            if dataset.SOPInstanceUID != path.rpartition("/")[2]:
-                raise self._failure("sent another image than was asked for")
-            return dataset
+            reply = self._checked("GET", path, {"Accept": AS_STORED}, preload_content=False)
+            try:
+                for file in split_parts(reply.headers["Content-Type"], reply.stream(2**20)):
+                    dataset = pydicom.dcmread(io.BytesIO(file), force=True)
+                    dataset.buffer = None  # It would keep the pixels in memory twice.
+                    yield dataset
+            finally:
+                reply.close()
 
     def _checked(self, method: str, path: str, headers: dict[str, str], **options: Any) -> Any:
         reply = self._request(method, path, headers, **options)
@@ -190,3 +194,8 @@ class RemoteArchive:
 
     def _failure(self, what: str) -> UpstreamError:
         return UpstreamError(f"The archive at {self.url} {what}. Check it, then try again.")
+
+
+def _check_count(images: int) -> None:
+    if images > MAX_SIDE:
+        raise InputError(f"The series has {images:,} images, over the limit of {MAX_SIDE:,}.")

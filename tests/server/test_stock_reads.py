@@ -1,0 +1,68 @@
+"""Merges and splits, through a client that knows only label values."""
+
+import numpy as np
+import pytest
+
+from meaformer.lib.core.evolution import Finding, Status, Visit
+from meaformer.lib.core.geometry import Geometry
+from meaformer.lib.core.region import Region
+from meaformer.lib.measuring.masks import measure_region
+from meaformer.lib.store.reads import Origin, Provenance, Read
+from meaformer.lib.tracking.lineage import links_from_pairs
+from meaformer.server.label_maps import union
+from meaformer.server.stock_reads import read_from_labels
+
+GRID = Geometry.from_spacing((8, 40, 100), (1, 1, 2))
+
+
+def bar(start, length=12):
+    return Region.from_mask(GRID, np.ones((3, 8, length), bool), (2, 10, start))
+
+
+def read(image, lesions, links=(), prior=None):
+    """`lesions` is {id: (label value, region or None)}."""
+    findings = [
+        Finding(name, Status.MEASURED, region.center_mm, measure_region(region))
+        if region
+        else Finding(name, Status.NOT_FOUND, np.zeros(3))
+        for name, (_, region) in lesions.items()
+    ]
+    provenance = {name: Provenance(Origin.PROPOSED, value) for name, (value, _) in lesions.items()}
+    return Read(Visit(image, None, 2, tuple(findings)), provenance, links, prior)
+
+
+BEFORE = read(
+    "a", {"L1": (1, bar(2, 30)), "L2": (2, bar(40)), "L3": (3, bar(55)), "L4": (4, bar(80))}
+)
+PAIRS = dict.fromkeys([("L1", "L1"), ("L1", "L1.2"), ("L2", "L2"), ("L3", "L2")], 0.9)
+OFFERED = read(
+    "b",
+    {"L1": (1, bar(2)), "L1.2": (1, bar(20)), "L2": (2, bar(40, 27)), "L4": (4, None)},
+    links_from_pairs(1, PAIRS, gone=["L4"]),
+    "a",
+)
+
+
+def saved(regions):
+    found = read_from_labels(
+        Visit("b", None, 2, ()), regions, {}, own=[OFFERED], earlier=[BEFORE], clicks=[]
+    )
+    return found, {(link.source, link.target): link.event for link in found.links}
+
+
+def test_an_accepted_follow_up_keeps_its_links():
+    found, _ = saved({1: union([bar(2), bar(20)]), 2: bar(40, 27)})
+    assert set(found.links) == set(OFFERED.links)
+    assert [x.id for x in found.visit.findings] == ["L1", "L1.2", "L2", "L4"]
+    assert found.visit.findings[-1].status is Status.NOT_FOUND
+
+
+def test_an_edited_fragment_is_still_measured_on_its_own():
+    found, _ = saved({1: union([bar(2), bar(20, 16)]), 2: bar(40, 27)})
+    lengths_mm = [finding.lesion.long_axis_mm for finding in found.measured[:2]]
+    assert lengths_mm == pytest.approx([np.hypot(12, 8), np.hypot(16, 8)], abs=1)
+
+
+def test_a_reader_undoes_a_split_and_a_merge_and_adds_a_lesion():
+    _, events = saved({1: bar(2), 2: bar(40), 3: bar(55), 4: bar(80), 9: bar(94, 4)})
+    assert events == {(f"L{n}", f"L{n}"): "persistent" for n in range(1, 5)} | {(None, "L9"): "new"}
