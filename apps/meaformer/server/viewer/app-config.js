@@ -6,12 +6,13 @@ const unlisted = { displayName: '' };
 window.config = {
   routerBasename: '/ohif/',
   showStudyList: true,
+  showPatientInfo: 'visibleReadOnly',
+  groupEnabledModesFirst: true,
   extensions: [],
   modes: ['/reading/extension/mode.js'],
   modesConfiguration: {
     '@ohif/mode-tmtv': unlisted,
     '@ohif/mode-microscopy': unlisted,
-    '@ohif/mode-preclinical-4d': unlisted,
   },
   investigationalUseDialog: { option: 'never' },
   showCPUFallbackMessage: true,

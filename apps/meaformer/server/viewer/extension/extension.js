@@ -53,7 +53,8 @@ export default {
   id: 'meaformer',
   preRegistration() {
     const href = new URL('panel.css', import.meta.url);
-    document.head.append(Object.assign(document.createElement('link'), { rel: 'stylesheet', href }));
+    const link = { rel: 'stylesheet', href, crossOrigin: 'anonymous' };
+    document.head.append(Object.assign(document.createElement('link'), link));
   },
   getPanelModule: () => [
     {

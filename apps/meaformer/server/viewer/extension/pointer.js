@@ -3,7 +3,7 @@
 
 import { overCaliperEnd, sendDraggedCalipers } from './calipers.js';
 import { desk, TOOLS, turnTo, update } from './desk.js';
-import { distance, seriesIn } from './viewports.js';
+import { distance, jumpTo, planeOf, seriesIn, viewportsOf } from './viewports.js';
 
 const CLICK_SLACK_PX = 4;
 /** OHIF's tools that act on a drag alone, and so leave a click to us. */
@@ -50,8 +50,19 @@ function onUp(event) {
   if (tool === 'click' && overCaliperEnd(viewport, from)) return;
   const points = dragged ? [from, canvasPoint(event, viewport)] : [from];
   const points_mm = points.map(point => [...viewport.canvasToWorld(point)]);
-  desk.reading.edit({ type: 'prompt', tool, points_mm, id: desk.reading.selectedId });
+  prompt(desk.reading, viewport, tool, points_mm);
   update({ tool: 'click', outlinesShown: true });
+}
+
+/** Then turn to the slice that was measured, unless the reader is mending this one or has left. */
+async function prompt(reading, viewport, tool, points_mm) {
+  const worked = await reading.edit({ type: 'prompt', tool, points_mm, id: reading.selectedId });
+  const mending = tool === 'include' || tool === 'exclude';
+  if (!worked || mending || reading.waiting.length || !reading.selected?.outline) return;
+  const stayed = () => Math.abs(planeOf(viewport).height(points_mm[0])) < 0.1;
+  if (viewportsOf(reading.image).includes(viewport) && stayed()) {
+    jumpTo(reading.image, reading.selected.focus_mm);
+  }
 }
 
 export function listenToPointer(signal) {

@@ -41,7 +41,10 @@ export function redraw() {
 export function jumpTo(image, point, windowHu) {
   const { metaData, utilities } = window.cornerstone;
   for (const viewport of viewportsOf(image)) {
-    if (windowHu) viewport.setProperties({ voiRange: { lower: windowHu[0], upper: windowHu[1] } });
+    if (windowHu) {
+      viewport.setProperties({ voiRange: { lower: windowHu[0], upper: windowHu[1] } });
+      viewport.render();
+    }
     if (viewport.type === 'stack') {
       const { normal } = planeOf(viewport);
       const apart = viewport.getImageIds().map(imageId => {
@@ -52,6 +55,5 @@ export function jumpTo(image, point, windowHu) {
     } else {
       viewport.jumpToWorld(point);
     }
-    viewport.render();
   }
 }

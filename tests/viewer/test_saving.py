@@ -1,0 +1,104 @@
+import io
+
+import pytest
+from PIL import Image
+
+NAME = "<img src=x onerror=alert(1)>"
+
+
+@pytest.fixture(scope="module")
+def baseline(panel_of):
+    panel = panel_of("plain")
+    for name in ("lung-grows", "liver-shrinks", "node"):
+        panel.prompt(panel.study.point(name))
+    panel.do("describe", id="L1", name=NAME, organ="lung")
+    panel.do("describe", id="L3", node=True)
+    assert panel.save()["words"] == "Saved as version 1, with SEG and SR"
+    return panel
+
+
+def test_reopening_brings_everything_back(baseline, panel_of, server):
+    again = panel_of("plain")
+    assert again.entries == baseline.entries
+    assert server.get("/reading/saved", study=baseline.study.uid).json() == [baseline.study.image]
+    series = server.get(f"/dicomweb/studies/{baseline.study.uid}/series").json()
+    assert {one["00080060"]["Value"][0] for one in series} == {"CT", "SEG", "SR"}
+
+
+def test_a_save_never_hides_another_readers_unasked(baseline, panel_of):
+    mine, theirs = panel_of("plain"), panel_of("plain")
+    theirs.save()
+    assert mine.post("save", based_on=mine.version).status_code == 409
+    assert mine.post("save", based_on=None).json()["receipt"]["version"] == theirs.version + 1
+
+
+def test_a_later_study_opens_with_proposals_and_pictures(baseline, panel_of, server):
+    panel = panel_of("plain", 1)
+    assert "Aligning the scans" in [step["progress"]["words"] for step in panel.progress]
+    for lesion_id, name in zip(baseline.entries, baseline.study.truth.lesions, strict=True):
+        assert panel.rows[lesion_id]["pending"]
+        assert panel.rows[lesion_id]["color"] == baseline.rows[lesion_id]["color"]
+        assert panel.study.dice(name, panel.lesion(lesion_id).region) > 0.5
+    assert (panel.response["overall"], panel.response["provisional"]) == ("SD", True)
+
+    before, now = panel.rows["L1"]["before"][0]["request"], panel.rows["L1"]["picture"]
+    assert (before["side_mm"], before["window"]) == (now["side_mm"], now["window"])
+    pictures = [
+        server.request("POST", "/reading/picture", json={**request, "outline": outline}).content
+        for request, outline in [(before, baseline.entries["L1"]["outline"]), (now, None)]
+    ]
+    assert all(Image.open(io.BytesIO(one)).convert("L").entropy() > 3 for one in pictures)
+
+
+def test_the_report_keeps_a_name_as_text(baseline, server):
+    page = server.get("/reading/report", image=baseline.study.image).text
+    assert NAME not in page
+    assert "&lt;img src=x" in page
+
+
+def test_changing_the_baseline_after_its_follow_up_is_not_silent(panel_of):
+    first = panel_of("changed")
+    first.put("L1", "lung-grows")
+    first.put("L2", "liver-shrinks")
+    first.save()
+    second = panel_of("changed", 1, "blank")
+    second.put("L1", "lung-grows", parents=["L1"])
+    second.put("L2", "liver-shrinks", parents=["L2"])
+    second.put("L3", "node")
+    second.do("sign_off")
+    second.save()
+
+    first = panel_of("changed")
+    assert "follows on from this one" in first.opened["notices"][0]
+    first.do("delete", id="L2")
+    assert first.prompt(first.study.point("node")) == "L4"
+    first.save()
+
+    second.do("refresh")
+    for panel in (second, panel_of("changed", 1)):
+        assert panel.response["provisional"]
+        assert {name for name, row in panel.rows.items() if row["needs_review"]} == {"L2", "L4"}
+    assert not panel.opened["as_saved"]
+
+
+def test_the_next_case_is_another_unread_one(baseline, server, clinic):
+    chosen = server.request("POST", "/reading/next", json={"after": baseline.study.image}).json()
+    studies = {study.image: study.uid for visits in clinic[1].values() for study in visits}
+    assert chosen["image"] != baseline.study.image
+    assert chosen["study"] == studies[chosen["image"]]
+    assert server.get("/reading/model").json()["version"] == baseline.view["model_version"]
+
+
+def test_what_cannot_be_opened_is_said_in_words(server):
+    assert "1.2.3" in server.get("/reading/open", image="1.2.3").json()["error"]
+
+
+def test_the_viewer_is_served_without_other_hosts(server):
+    page = server.get("/")
+    assert page.url.endswith("/ohif/")
+    assert "default-src 'self'" in page.headers["Content-Security-Policy"]
+    assert server.get("/ohif/meaformer").text == page.text
+    assert "https://" not in page.text + server.get("/ohif/app-config.js").text
+    assert "@import" not in server.get("/ohif/app.bundle.css").text
+    assert server.get("/ohif/assets/favicon-16x16.png").content.startswith(b"\x89PNG")
+    assert server.get("/ohif/missing.js").status_code == 404
