@@ -18,27 +18,33 @@ from typing import Any
 
 from meaformer.lib.cohort.tables import TABLES
 from meaformer.lib.io.images import write_image
+from meaformer.lib.io.masks import write_mask
 from meaformer.lib.io.tables import write_table
 from meaformer.lib.phantoms.courses import EVERY_EVENT
 from meaformer.lib.phantoms.patient import COARSE, generate_patient
 
-COLUMNS = ("patient", "date", "image", "click", "organ")
+COLUMNS = ("patient", "date", "image", "click", "mask", "organ")
 GROWTHS = (0.6, 1.3, 0.95, 0.8, 0.5, 1.1, 0.66)
 
 
 def write_patients(folder: Path, count: int, visits: int = 2) -> list[list[Any]]:
-    """Coarse scans of patients with a lung and a liver lesion; returns the table's rows."""
+    """Coarse scans of patients with a lung and a liver lesion; returns the table's rows.
+
+    Every third patient is clicked at baseline. The others have a mask at each visit.
+    """
     rows = []
     for seed in range(count):
         courses = [replace(one, growth=GROWTHS[seed % len(GROWTHS)]) for one in EVERY_EVENT[:2]]
         patient = generate_patient(seed, visits, shape_kji=COARSE, courses=courses)
         for index, visit in enumerate(patient.visits):
-            image = f"{patient.id}-{index}.nii"
+            image, mask = f"{patient.id}-{index}.nii", f"{patient.id}-{index}-mask.nii"
             write_image(visit.volume, folder / image)
+            write_mask(folder / mask, visit.label_map(), visit.volume.geometry)
             marked = [] if index else visit.lesions.values()
             clicks = ";".join(" ".join(map(str, lesion.click_ijk)) for lesion in marked)
             organs = ";".join(lesion.organ for lesion in marked)
-            rows.append([patient.id, visit.date, image, clicks, organs])
+            marks = (clicks, "") if seed % 3 == 2 else ("", mask)
+            rows.append([patient.id, visit.date, image, *marks, organs])
     return rows
 
 
@@ -49,7 +55,9 @@ def two_dask_workers(scratch: Path) -> Iterator[Any]:
 
     loopback = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
     with (
-        LocalCluster(n_workers=2, threads_per_worker=1, local_directory=scratch, **loopback) as cluster,
+        LocalCluster(
+            n_workers=2, threads_per_worker=1, local_directory=scratch, **loopback
+        ) as cluster,
         Client(cluster, set_as_default=False) as client,
     ):
         yield client
@@ -58,7 +66,9 @@ def two_dask_workers(scratch: Path) -> Iterator[Any]:
 def run_command(table: Path, out: Path, *options: str, cores: set[int] | None = None) -> Any:
     command = [sys.executable, "-m", "meaformer", "cohort", table, "--out", out, *options]
     pin = (lambda: os.sched_setaffinity(0, cores)) if cores else None
-    return subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, preexec_fn=pin)
+    return subprocess.Popen(
+        command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, preexec_fn=pin
+    )
 
 
 def run_losing_a_worker(client: Any, table: Path, out: Path, after: int) -> Any:
@@ -101,7 +111,9 @@ def main() -> None:
                 sys.exit("The results differ.")
 
         one, two = {cores[0]}, set(cores[:2])
-        timed("One worker, one core", folder / "one", lambda out: run_command(table, out, cores=one))
+        timed(
+            "One worker, one core", folder / "one", lambda out: run_command(table, out, cores=one)
+        )
         timed("Two workers", folder / "two", lambda out: run_command(table, out, cores=two))
         timed("Again, with nothing to do", folder / "two", lambda out: run_command(table, out))
         with two_dask_workers(folder) as client:

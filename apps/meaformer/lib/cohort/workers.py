@@ -4,8 +4,10 @@ Both yield each job as it ends, with why it failed or "". This module imports no
 library, so that a new process can limit its threads before one loads.
 """
 
+import ctypes
 import multiprocessing
 import os
+import platform
 import threading
 import uuid
 from collections import deque
@@ -23,6 +25,8 @@ CONNECT_SECONDS = 15
 DIED = "The worker died on each attempt, perhaps for lack of memory. Try fewer workers."
 
 _Job = TypeVar("_Job")
+# M_TRIM_THRESHOLD and M_MMAP_THRESHOLD
+_MALLOC_BYTES = {-1: 256 * 2**20, -3: 32 * 2**20}
 _THREAD_LIMITS = (
     "OMP_NUM_THREADS",
     "OPENCV_FOR_THREADS_NUM",
@@ -50,7 +54,7 @@ def run_locally(
             while waiting and idle:
                 (job, attempt), pool = waiting.popleft(), idle.pop()
                 try:
-                    running[pool.submit(work, job)] = job, attempt, pool
+                    running[pool.submit(_do, work, job)] = job, attempt, pool
                 except BrokenExecutor:
                     waiting.appendleft((job, attempt))
                     idle.append(new_pool())
@@ -65,6 +69,14 @@ def run_locally(
     finally:
         for pool in (*idle, *(pool for *_, pool in running.values())):
             pool.shutdown(wait=False, cancel_futures=True)
+
+
+def _do(work: Callable[[_Job], str], job: _Job) -> str:
+    # Dask has glibc hand each freed array back to the system, which doubles a job's time.
+    if platform.libc_ver()[0] == "glibc":
+        for option, size_bytes in _MALLOC_BYTES.items():
+            ctypes.CDLL(None).mallopt(option, size_bytes)
+    return work(job)
 
 
 def _start_worker(threads: int) -> None:
@@ -99,7 +111,9 @@ def run_on_cluster(
         if not client.nthreads():
             tell("The cluster has no workers yet. Waiting for one.")
         # Keys show on the cluster's dashboard, so they say nothing of the patient.
-        running = {client.submit(work, job, key=f"patient-{uuid.uuid4().hex}"): job for job in jobs}
+        running = {
+            client.submit(_do, work, job, key=f"patient-{uuid.uuid4().hex}"): job for job in jobs
+        }
         for future in as_completed(list(running), loop=client.loop):
             try:
                 problem = future.result()
