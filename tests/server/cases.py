@@ -89,3 +89,11 @@ def as_file(dataset):
 
 def refused(reply, status, words):
     assert (reply.status_code, words in reply.json()["detail"]) == (status, True), reply.text
+
+
+def unique_label(case, number):
+    """A block whose top edge spells `number`."""
+    labels = np.zeros(case.volume.hu.shape, np.uint8)
+    labels[4:7, 21:30, 20:36] = 1
+    labels[5, 20, 20:36] = (number >> np.arange(16)) & 1
+    return labels

@@ -4,6 +4,7 @@ from typing import Annotated
 
 from typer import Option
 
+from meaformer.cli._options import DeviceOption, ModelOption
 from meaformer.lib.core.errors import InputError
 
 
@@ -13,8 +14,8 @@ def command(
     ],
     port: Annotated[int, Option(min=0, max=65535, help="0 takes any free port.")] = 8000,
     workspace: Annotated[Path, Option(help="Where reads and models are kept.")] = Path("workspace"),
-    model: Annotated[Path | None, Option(help="A folder that `train` wrote.")] = None,
-    device: Annotated[str, Option(help="cpu or cuda. By default, CUDA if there is one.")] = "",
+    model: ModelOption = None,
+    device: DeviceOption = None,
     cache_mb: Annotated[int, Option(min=1, help="Memory for open scans.")] = 2048,
     host: Annotated[
         str, Option(help="Any but loopback needs MEAFORMER_TOKEN or --oidc-issuer.")
@@ -40,7 +41,7 @@ def command(
     conf = {
         "workspace": str(workspace),
         "model": str(model or ""),
-        "device": device,
+        "device": device or "",
         "cache_mb": str(cache_mb),
         "allow_host": ",".join([*(allow_host or []), host]),
         "allow_origin": ",".join(allow_origin or []),
