@@ -17,6 +17,7 @@ import numpy as np
 
 from benchmarks import simulated_visits as simulated
 from meaformer import Measurer, read_image
+from meaformer.cli._printing import print_tables
 from meaformer.lib.core.evolution import Finding, Status
 from meaformer.lib.io.tables import read_table
 from meaformer.lib.phantoms.dicom import write_patient
@@ -105,11 +106,11 @@ def accuracy(count, seed):
             tally["Outside the scan, and reported gone"][finding.status in GONE] += 1
         elif change != "removed":
             tally["Present at the scan's edge, and reported gone"][finding.status in GONE] += 1
-    print(f"| {count} follow-ups | Lesions | Share |\n|---|---|---|")
-    for row, counts in sorted(tally.items()):
-        print(
-            f"| {row} | {counts[True]} of {counts.total()} | {counts[True] / counts.total():.1%} |"
-        )
+    rows = [
+        (row, f"{counts[True]} of {counts.total()}", f"{counts[True] / counts.total():.1%}")
+        for row, counts in sorted(tally.items())
+    ]
+    print_tables({f"{count} follow-ups": [("Lesions", "Count", "Share"), *rows]})
     low, middle, high = 100 * (np.percentile(size_errors, (5, 50, 95)) - 1)
     print(f"\nError in the long axis's change: median {middle:+.0f}%, ", end="")
     print(f"and {low:+.0f}% to {high:+.0f}% for nine lesions in ten.")
@@ -148,8 +149,8 @@ def speed():
         start = time.perf_counter()
         peak_kb = int(subprocess.check_output(command, text=True).split()[-1])
         seconds = time.perf_counter() - start
-    print("| `meaformer track`, from cold | Time | Peak memory |\n|---|---|---|")
-    print(f"| 512×512×300 DICOM pair, five clicks | {seconds:.1f} s | {peak_kb / 1e6:.2f} GB |")
+    row = "512×512×300 DICOM pair, five clicks", f"{seconds:.1f} s", f"{peak_kb / 1e6:.2f} GB"
+    print_tables({"`meaformer track`, from cold": [("Input", "Time", "Peak memory"), row]})
 
 
 if __name__ == "__main__":

@@ -14,6 +14,7 @@ from tempfile import TemporaryDirectory
 import numpy as np
 
 from meaformer import read_image
+from meaformer.cli._printing import print_tables
 from meaformer.lib.tracking.registration import register
 from tests.conftest import REAL_DATA
 
@@ -58,12 +59,12 @@ def main():
         "itk-elastix, default maps, registration alone": elastix(python),
     }
     peer_seconds = list(runs.values())[-1][0]
-    print(f"| {len(before_mm)} landmarks | Time | Speed-up | Mean error | Median | Largest |")
-    print("|---|---|---|---|---|---|")
+    rows = [("Method", "Time", "Speed-up", "Mean error", "Median", "Largest")]
     for name, (seconds, moved_mm) in runs.items():
         errors = np.linalg.norm(moved_mm - after_mm, axis=1)
-        figures = " | ".join(f"{f(errors):.2f} mm" for f in (np.mean, np.median, np.max))
-        print(f"| {name} | {seconds:.1f} s | {peer_seconds / seconds:.1f}× | {figures} |")
+        figures = [f"{summary(errors):.2f} mm" for summary in (np.mean, np.median, np.max)]
+        rows.append((name, f"{seconds:.1f} s", f"{peer_seconds / seconds:.1f}×", *figures))
+    print_tables({f"A real lung pair, {len(before_mm)} landmarks": rows})
 
 
 if __name__ == "__main__":

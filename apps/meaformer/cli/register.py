@@ -6,6 +6,7 @@ from typing import Annotated
 
 import typer
 
+from meaformer.cli._options import DeviceOption
 from meaformer.cli._studies import DifferentPatientsOption, SeriesOption, series_for
 from meaformer.lib.core.errors import InputError
 
@@ -21,6 +22,7 @@ def command(
         Path, typer.Option(metavar="POINTS.csv", help="Columns x, y and z, in LPS millimetres.")
     ],
     out: Annotated[Path, typer.Option(metavar="MOVED.csv", help="Where to write the points.")],
+    device: DeviceOption = None,
     series: SeriesOption = None,
     allow_different_patients: DifferentPatientsOption = False,
 ) -> None:
@@ -55,7 +57,7 @@ def command(
 
     from meaformer.lib.tracking.registration import register
 
-    registration = register(before, after)
+    registration = register(before, after, device)
     moved_mm = registration.to_followup(points_mm)
     in_both = geometry.contains_ijk(ijk) & after.geometry.contains_ijk(
         after.geometry.mm_to_ijk(moved_mm)

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 from typer.core import TyperGroup
 
+from meaformer.cli._options import DeviceOption, ModelOption
 from meaformer.cli._protocol import ConfirmOption, CriteriaName, CriteriaOption, StableDaysOption
 from meaformer.cli._studies import NONE, DifferentPatientsOption, SeriesOption, one_each, series_for
 from meaformer.lib.core.errors import InputError
@@ -75,7 +76,8 @@ def track(
     confirm: ConfirmOption = False,
     stable_days: StableDaysOption = 42,
     dicom: Annotated[bool, typer.Option("--dicom", help="Also write a SEG and an SR.")] = False,
-    model: Annotated[Path | None, typer.Option(metavar="DIR", help="A trained model.")] = None,
+    model: ModelOption = None,
+    device: DeviceOption = None,
     series: SeriesOption = None,
     allow_different_patients: DifferentPatientsOption = False,
 ) -> None:
@@ -113,11 +115,12 @@ def track(
     tracked = track_to_folder(
         studies,
         out,
-        meaformer.Measurer(model) if model else None,
+        meaformer.Measurer(model, device) if model else None,
         descriptions,
         criteria=criteria.value,
         protocol=Protocol(stable_days, confirm),
         dicom=dicom,
+        device=device,
         allow_different_patients=allow_different_patients,
     )
     _print_summary(tracked)

@@ -2,12 +2,9 @@
 
 import json
 import re
-from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -16,13 +13,13 @@ from meaformer.lib.core.errors import InputError
 from meaformer.lib.core.evolution import Description, EvolutionGraph, Finding, Visit
 from meaformer.lib.core.geometry import Geometry
 from meaformer.lib.core.volume import Volume
+from meaformer.lib.io.files import draft_folder
 from meaformer.lib.io.labels import LabelledLesion, new_uid
 from meaformer.lib.io.masks import write_mask
 from meaformer.lib.report.page import write_report
 from meaformer.lib.response import Criteria, Protocol, Response, assess_graph, best_response
 from meaformer.lib.tracking.lineage import label_values
 from meaformer.lib.tracking.studies import Study, Timeline
-from meaformer.lib.tracking.tracker import track
 
 if TYPE_CHECKING:
     from meaformer.lib.measuring.measurer import Measurer
@@ -56,15 +53,16 @@ def track_to_folder(
     `dicom` adds a SEG and an SR for each visit. `patient` heads the report, in place of the id.
     """
     out, timeline = Path(out), Timeline(studies, allow_different_patients)
-    _check_folder(out, studies)
+    _check_inputs_survive(out, studies)
     if dicom and not timeline.all_dicom:
         raise InputError("A SEG and an SR refer to DICOM images. Give DICOM, or leave out --dicom.")
-    graph = track(timeline, measurer, descriptions, device=device)
-    responses = assess_graph(graph, criteria)
-    values = label_values(finding.id for visit in graph.visits for finding in visit.findings)
-    uids: dict[str, str] = defaultdict(new_uid)
+    from meaformer.lib.tracking.tracker import track  # This loads torch.
 
-    with _drafted(out) as draft:
+    with draft_folder(out, RESULTS) as draft:
+        graph = track(timeline, measurer, descriptions, device=device)
+        responses = assess_graph(graph, criteria)
+        values = label_values(finding.id for visit in graph.visits for finding in visit.findings)
+        uids = {name: new_uid() for name in values}
 
         def write_visit(index: int) -> Volume:
             """The report asks for each volume once, so the visit's files are written then."""
@@ -74,9 +72,8 @@ def track_to_folder(
                 for f in graph.visits[index].findings
                 if f.lesion
             ]
-            write_mask(
-                draft / _mask_name(index), _label_map(volume.geometry, lesions), volume.geometry
-            )
+            labels = _label_map(volume.geometry, lesions)
+            write_mask(draft / _mask_name(index), labels, volume.geometry)
             if dicom:
                 from meaformer.lib.io.dicom_results import write_dicom_results
 
@@ -87,6 +84,8 @@ def track_to_folder(
         write_report(draft / REPORT, graph, responses, write_visit, title, protocol)
         record = _record(graph, responses, values, protocol)
         (draft / RESULTS).write_text(json.dumps(record, indent=1), encoding="utf-8")
+        for path in _earlier_files(out):
+            path.unlink()
     return Tracked(graph, responses)
 
 
@@ -154,29 +153,8 @@ def _earlier_files(out: Path) -> list[Path]:
     return [path for path in out.glob("visit-*") if _VISIT_FILE.fullmatch(path.name)]
 
 
-def _check_folder(out: Path, studies: Sequence[Study]) -> None:
-    existing = next(path for path in (out, *out.absolute().parents) if path.exists())
-    if not existing.is_dir():
-        raise InputError(f"{existing} is a file. Name a folder for the results.")
+def _check_inputs_survive(out: Path, studies: Sequence[Study]) -> None:
     replaced = {path.resolve() for path in _earlier_files(out)}
     for study in studies:
         if isinstance(study.mask, str | Path) and Path(study.mask).resolve() in replaced:
             raise InputError(f"The results would replace {study.mask}. Name another folder.")
-
-
-@contextmanager
-def _drafted(out: Path) -> Iterator[Path]:
-    """A hidden folder in `out` whose files replace an earlier run's once all are written."""
-    was_there = out.exists()
-    out.mkdir(parents=True, exist_ok=True)
-    try:
-        with TemporaryDirectory(prefix=".draft-", dir=out) as draft:
-            yield Path(draft)
-            for path in (out / RESULTS, *_earlier_files(out)):
-                path.unlink(missing_ok=True)
-            for path in sorted(Path(draft).iterdir(), key=lambda path: path.name == RESULTS):
-                path.replace(out / path.name)
-    finally:
-        if not was_there:
-            with suppress(OSError):
-                out.rmdir()  # Succeeds only if nothing was written.

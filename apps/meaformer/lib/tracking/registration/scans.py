@@ -61,7 +61,10 @@ def register(baseline: Volume, followup: Volume, device: str | None = None) -> R
 
     Raises `RegistrationError` if they share no anatomy or cannot be aligned.
     """
-    on = torch.device(device or ("cuda" if torch.cuda.is_available() else "cpu"))
+    usable = ["cuda", "cpu"] if torch.cuda.is_available() else ["cpu"]
+    if device and device.partition(":")[0] not in usable:
+        raise InputError(f"The device {device!r} is not available here. Choose cpu.")
+    on = torch.device(device or usable[0])
     boxes = [_body_box_mm(baseline, "baseline"), _body_box_mm(followup, "follow-up")]
     largest_mm3 = max(np.prod(high - low) for low, high in boxes)
     finest_mm = np.clip(np.cbrt(largest_mm3 / FINEST_VOXELS), *FINEST_MM)
