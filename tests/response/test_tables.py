@@ -1,14 +1,14 @@
 import csv
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 
 from meaformer.lib.response import Criteria, Protocol
 from meaformer.lib.response.history import History
 from meaformer.lib.response.results_table import assess_histories
 from meaformer.lib.response.sdtm_reader import read_sdtm
 from meaformer.lib.response.sdtm_writer import write_sdtm
-from tests.response.cases import histories
+from tests.response.cases import histories, history
 
 READS = """patient,date,lesion,parents,kind,organ,node,diameter_mm,state
 007,2024-01-15,A,,target,liver,no,40.5,
@@ -125,6 +125,7 @@ def test_export_follows_sdtm_naming_and_keeps_names_as_text(respond, cli, tmp_pa
 
 @settings(max_examples=30)
 @given(histories())
+@example(history(T1=[30, (9, "T1"), "-"], T1b=["-", (8, "T1"), 8], T2=[20, 20, (25, "T1", "T2")]))
 def test_exported_sdtm_gives_the_same_responses(tmp_path_factory, timepoints):
     def assessed(patients):
         return list(assess_histories(patients, "", Criteria.IRECIST, Protocol()))

@@ -282,18 +282,19 @@ def _lesion_read(tr: Table, visit: _Visit, link: str, lesion: _Identity, seen: s
     if "UNEQUIVOCAL" in results and lesion.kind is Kind.NEW:
         state = State.PRESENT
     parents = () if link in seen else _parents(link, seen)
-    kind, is_node = (None if parents else lesion.kind), (node if lesion.organ else None)
-    return Read(link, kind, size_mm, state, lesion.organ, is_node, parents, line=line)
+    is_node = node if lesion.organ else None
+    return Read(link, lesion.kind, size_mm, state, lesion.organ, is_node, parents, line=line)
 
 
 def _parents(link: str, earlier: Collection[str]) -> tuple[str, ...]:
     """T04.1 is a fragment of T04, and T02/T03 is what T02 and T03 merged into."""
-    whole, dot, _ = link.rpartition(".")
-    if dot and whole in earlier:
+    whole, _, part = link.rpartition(".")
+    is_fragment = whole and "/" not in part
+    if is_fragment and whole in earlier:
         return (whole,)
     if "/" in link:
         parts = set(link.split("/"))
         within = [name for name in earlier if parts.issuperset(name.split("/"))]
         if parts == {part for name in within for part in name.split("/")}:
             return tuple(within)
-    return _parents(whole, earlier) if dot else ()
+    return _parents(whole, earlier) if is_fragment else ()
