@@ -72,9 +72,9 @@ class Outline:
             middle = deep[np.square(deep - middle).sum(axis=1).argmin()]
         return self.crop.to_slice((middle[::-1] + 0.5) / len(depths))
 
-    def on(self, crop: Crop, size: int | None = None) -> Self:
+    def on(self, crop: Crop) -> Self:
         """The same outline, resampled onto another crop."""
-        size = size or len(self.logits)
+        size = len(self.logits)
         first_ij, step_ij = crop.to_slice([0.5 / size] * 2), crop.side_mm / size / crop.spacing_mm
         return type(self)(
             crop, self.crop.paste(self.logits, first_ij, step_ij, (size, size), -CERTAIN)
@@ -85,9 +85,7 @@ class Outline:
         return min(x, y) >= 0 and max(x, y) < len(self.logits) and bool(self.inside[y, x])
 
     def dice(self, other: Self) -> float:
-        shared = (
-            self.inside & other.on(self.crop, len(self.logits)).inside
-        ).sum() * self.crop.side_mm**2
+        shared = (self.inside & other.on(self.crop).inside).sum() * self.crop.side_mm**2
         return float(2 * shared / self.inside.size / (self.area_mm2 + other.area_mm2 + 1e-9))
 
     def parts_touching(self, seeds: NDArray) -> Self:

@@ -29,19 +29,18 @@ class Scan:
 
     @property
     def size(self) -> int:
-        return self.preset.outline.input_size
+        return self.preset.architecture.input_size
 
     def query(
         self,
         k: int,
         crop: Crop,
-        step: Step = Step.OUTLINE,
         prior: Outline | None = None,
         **points_ij: Floats,
     ) -> Query:
         """`points_ij` are the point fields of `Query`, in the slice's own coordinates."""
         points = {name: crop.from_slice(ij).reshape(-1, 2) for name, ij in points_ij.items()}
-        hu = crop.sample(self.hu[k], self.preset.architecture(step).input_size)
+        hu = crop.sample(self.hu[k], self.size)
         mask = None if prior is None else prior.on(crop).inside.astype(np.float32)
         return Query(hu, crop.side_mm, prior=mask, **points)  # type: ignore[arg-type]
 

@@ -42,7 +42,7 @@ def locate(scan: Scan, k: int, click_ij: Floats) -> tuple[Floats, Outline]:
     else:
         window = Crop(click_ij, side_mm, scan.spacing_mm)
     while True:
-        [answer] = scan.runtime(Step.LOCATE, [scan.query(k, window, Step.LOCATE, include=click_ij)])
+        [answer] = scan.runtime(Step.LOCATE, [scan.query(k, window, include=click_ij)])
         fills = np.ptp(answer.keypoints, axis=0).max() > FILLS_WINDOW
         rough = Outline(window, answer.logits).part_nearest(click_ij)
         if (
@@ -78,7 +78,7 @@ def read_slice(
     """
     last = earlier[-1]
     crop = Crop.around(last.box_ij, scan.spacing_mm)
-    query = scan.query(k, crop, Step.OUTLINE, prior, include=last.core_ij, **prompts)
+    query = scan.query(k, crop, prior, include=last.core_ij, **prompts)
     upright, turned = scan.outline([query, query.turned()])
     answers = [upright, turned.turned()]
     mean = Outline(crop, np.mean([answer.logits for answer in answers], axis=0))

@@ -15,7 +15,7 @@ class MeaFormer(nn.Module):
     def __init__(self, preset: Preset, step: Step) -> None:
         super().__init__()
         self.preset, self.step = preset, step
-        self.shape = preset.architecture(step)
+        self.shape = preset.architecture
         self.backbone = Backbone(self.shape)
         self.transformer = Transformer(self.shape, step.keypoints)
         self.prediction_head = PredictionHead(self.shape, 1 + step.keypoints)

@@ -1,6 +1,6 @@
 """The sizes of the two networks: the paper's, and the compact ones that ship."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from enum import StrEnum
 
 INPUT_CHANNELS = 10
@@ -37,15 +37,11 @@ class Architecture:
 @dataclass(frozen=True)
 class Preset:
     name: str
-    locate: Architecture
-    outline: Architecture
+    architecture: Architecture
     first_window_mm: float | None
     """The side of the first step's window around the click. None means the whole slice."""
     batch_size: int
     learning_rate: float
-
-    def architecture(self, step: Step) -> Architecture:
-        return self.locate if step is Step.LOCATE else self.outline
 
 
 _PAPER = Architecture(
@@ -75,6 +71,6 @@ _COMPACT = Architecture(
     heatmap_sigma_px=2,
 )
 PRESETS = {
-    "paper": Preset("paper", _PAPER, _PAPER, None, 16, 1e-3),
-    "compact": Preset("compact", replace(_COMPACT, input_size=80), _COMPACT, 96, 64, 3e-3),
+    "paper": Preset("paper", _PAPER, None, 16, 1e-3),
+    "compact": Preset("compact", _COMPACT, 88, 32, 3e-3),
 }

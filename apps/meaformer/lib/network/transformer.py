@@ -8,6 +8,9 @@ from torch.nn import functional
 
 from meaformer.lib.network.presets import Architecture
 
+# Up to here the plain product is faster than the fused kernel, whose gain is memory.
+FEW_TOKENS = 1024
+
 
 class Attention(nn.Module):
     def __init__(self, width: int) -> None:
@@ -15,8 +18,11 @@ class Attention(nn.Module):
         self.query, self.key, self.value, self.out = (nn.Linear(width, width) for _ in range(4))
 
     def forward(self, queries: Tensor, keys: Tensor, values: Tensor) -> Tensor:
-        heads = self.query(queries)[:, None], self.key(keys)[:, None], self.value(values)[:, None]
-        return self.out(functional.scaled_dot_product_attention(*heads).squeeze(1))
+        q, k, v = self.query(queries), self.key(keys), self.value(values)
+        if k.shape[1] <= FEW_TOKENS:
+            return self.out((q * q.shape[-1] ** -0.5 @ k.mT).softmax(-1) @ v)
+        attended = functional.scaled_dot_product_attention(q[:, None], k[:, None], v[:, None])
+        return self.out(attended[:, 0])
 
 
 class EncoderLayer(nn.Module):

@@ -46,17 +46,19 @@ class Bank:
             in_picture = in_picture & ((share - 0.5).abs() < 0.5 * size / (size - 1))
             index = (share - 2 * (share / 2).round()).abs() * (size - 1.001)
             corners.append(index.long())
-            fractions.append(index.frac()[:, None])
+            fractions.append(index.frac())
         width = rows["size_ij"][:, 0, None, None].long()
         first = rows["start"][:, None, None] + corners[1] * width + corners[0]
 
-        def at(index: Tensor) -> Tensor:
-            packed = self._tensors["pixels"].take(index)
-            return torch.stack([packed >> 16, (packed >> 8) & 255, packed & 255], 1).float()
+        packed = [self._tensors["pixels"].take(first + step) for step in (0, 1, width, width + 1)]
 
-        upper, lower = (at(row).lerp(at(row + 1), fractions[0]) for row in (first, first + width))
-        hu, label, trust = upper.lerp(lower, fractions[1]).unbind(1)
-        return torch.stack([hu, label * in_picture / 255, trust / 255], 1)
+        def blend(values: list[Tensor]) -> Tensor:
+            a, b, c, d = (value.float() for value in values)
+            return a.lerp_(b, fractions[0]).lerp_(c.lerp_(d, fractions[0]), fractions[1])
+
+        hu = blend([value >> 16 for value in packed])
+        label = blend([value & 0xFF00 for value in packed]).mul_(in_picture).div_(0xFF00)
+        return torch.stack([hu, label, (packed[0] & 0xFF) / 0xFF], 1)
 
 
 def _columns(samples: Sequence[Sample]) -> dict[str, Tensor]:

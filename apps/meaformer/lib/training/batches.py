@@ -36,7 +36,7 @@ class Batch:
 
 def make_batch(bank: Bank, preset: Preset, step: Step, count: int, generated_share: float) -> Batch:
     """The first `generated_share` of the batch shows generated lesions in real backgrounds."""
-    size, device = preset.architecture(step).input_size, bank.device
+    size, device = preset.architecture.input_size, bank.device
     made = max(round(count * generated_share), 1)
     draws, made_draws = Draws(count, size, device), Draws(made, size, device)
     rows = bank.draw(count)

@@ -20,9 +20,9 @@ class Frames:
 
     def find(self, points_mm: Tensor) -> Tensor:
         """`[B, n, 2]` sample positions as crop (x, y). Searching inverts any warp."""
-        x, y = (axis.flatten(1)[:, None] for axis in self.positions_mm.unbind(-1))
-        squared = (x - points_mm[..., :1]).square() + (y - points_mm[..., 1:]).square()
-        return pixel_center(squared.argmin(-1), self.positions_mm.shape[1])
+        positions = self.positions_mm.movedim(-1, 1).flatten(2)
+        squared = torch.baddbmm(positions.square().sum(1, True), points_mm, positions, alpha=-2)
+        return pixel_center(squared.min(-1).indices, self.positions_mm.shape[1])
 
 
 def frame(
@@ -48,9 +48,9 @@ def frame(
 
     fine = Draws(draws.count, draws.size * SUPERSAMPLING, draws.device)
     strength = draws.uniform(0, 0.05) * (extent_mm / side_mm).clamp(0.3, 0.6)
-    warp = torch.stack([(fine.field(5) + 0.4 * fine.field(10)) * strength for _ in "xy"], -1)
+    warp = torch.stack([fine.field(7) * strength for _ in "xy"]).movedim(0, -1)
     stretch = draws.log_uniform(0.87, 1.15)
     scale = torch.stack([stretch * draws.sign(), 1 / stretch], -1) * (side_mm / zoom)[..., None]
-    square = rotated(pixel_grid(fine.size, draws.device) - 0.5 + warp, draws.uniform(0, math.tau))
+    square = rotated(warp + (pixel_grid(fine.size, draws.device) - 0.5), draws.uniform(0, math.tau))
     offsets_mm = rotated(square * scale, draws.uniform(0, math.tau))
     return Frames(center_mm[:, None, None] + offsets_mm, side_mm)

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from meaformer.lib.training.randomness import Draws, bell, blur, rotated
+from meaformer.lib.training.randomness import Draws, bell, blur, length, rotated
 
 LUNG_HU = -400
 
@@ -91,7 +91,7 @@ def _blob(unit: Tensor, draws: Draws) -> Tensor:
     heights = draws.normal(8, 1, 1) * draws.log_uniform(0.06, 0.45)[:, None] / orders**1.2
     turn = torch.atan2(unit[..., 1], unit[..., 0])[:, None]
     waves = (heights * (orders * turn + 9 * draws.normal(8, 1, 1)).cos()).sum(1)
-    return 1 - unit.norm(dim=-1) / (1 + waves.clamp(-0.3, 0.4))
+    return 1 - length(unit) / (1 + waves.clamp(-0.3, 0.4))
 
 
 def _beside(unit: Tensor, distance: Tensor, radius: Tensor, draws: Draws) -> Tensor:

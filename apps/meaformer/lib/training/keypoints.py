@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from meaformer.lib.training.randomness import pixel_grid
+from meaformer.lib.training.randomness import length, pixel_grid
 
 
 def box_corners(masks: Tensor) -> Tensor:
@@ -21,7 +21,7 @@ def recist_endpoints(masks: Tensor) -> Tensor:
     first, last = masks.byte().argmax(2), size - 1 - masks.byte().flip(2).argmax(2)
     rim = (torch.stack([torch.cat([first, last], 1), rows.repeat(1, 2)], -1) + 0.5) / size
     used = masks.any(2).repeat(1, 2)
-    apart = (rim[:, :, None] - rim[:, None]).norm(dim=-1) * (used[:, :, None] & used[:, None])
+    apart = length(rim[:, :, None] - rim[:, None]) * (used[:, :, None] & used[:, None])
     pair = apart.flatten(1).argmax(1)
     ends = rim.gather(
         1, torch.stack([pair // (2 * size), pair % (2 * size)], 1)[..., None].expand(-1, -1, 2)
@@ -30,8 +30,8 @@ def recist_endpoints(masks: Tensor) -> Tensor:
     along = torch.stack([angle.cos(), angle.sin()], -1)
     across = torch.stack([-angle.sin(), angle.cos()], -1)
 
-    offsets = pixel_grid(size, masks.device).flatten(0, 1) - ends[:, :1]
-    u, v = ((offsets * axis[:, None]).sum(-1) for axis in (along, across))
+    axes = torch.stack([along, across], 1)
+    u, v = (axes @ pixel_grid(size, masks.device).flatten(0, 1).T - axes @ ends[:, :1].mT).unbind(1)
     strip, inside = (u * size).round().clamp(0, 2 * size - 1).long(), masks.flatten(1)
     nothing = u.new_full((count, 2 * size), -2)
     low, high = (nothing.scatter_reduce(1, strip, s.where(inside, -2), "amax") for s in (-v, v))

@@ -25,8 +25,10 @@ class Position:
 def save_progress(path: Path, updater: Updater, position: Position) -> None:
     device = next(updater.network.parameters()).device
     tensors = {f"network/{name}": values for name, values in updater.network.state_dict().items()}
-    for index, state in updater.optimizer.state_dict()["state"].items():
-        tensors |= {f"optimizer/{index}/{name}": values for name, values in state.items()}
+    for key, weights in updater.network.named_parameters():
+        for index, optimizer in enumerate(updater.optimizers):
+            state = optimizer.state.get(weights, {})
+            tensors |= {f"optimizer/{index}/{key}/{name}": values for name, values in state.items()}
     tensors[f"random/{device.type}"] = (
         torch.cuda if device.type == "cuda" else torch
     ).get_rng_state()
@@ -51,16 +53,13 @@ def restore_progress(path: Path, updater: Updater, recipe: str) -> Position:
         return {k.removeprefix(prefix): v for k, v in tensors.items() if k.startswith(prefix)}
 
     updater.network.load_state_dict(under("network/"))
-    parameters = [
-        weights for group in updater.optimizer.param_groups for weights in group["params"]
-    ]
-    for index, weights in enumerate(parameters):
-        # Fused AdamW needs its moments laid out in memory as the weights are.
-        updater.optimizer.state[weights] = {
-            name: torch.empty_like(weights).copy_(values) if values.ndim else values.to(weights)
-            for name, values in under(f"optimizer/{index}/").items()
-        }
-    for kind, state in under("random/").items():
-        if kind == parameters[0].device.type:
-            (torch.cuda if kind == "cuda" else torch).set_rng_state(state)
+    device = next(updater.network.parameters()).device
+    for key, weights in updater.network.named_parameters():
+        for index, optimizer in enumerate(updater.optimizers):
+            for name, values in under(f"optimizer/{index}/{key}/").items():
+                # Fused AdamW needs its moments laid out in memory as the weights are.
+                like = weights if values.shape == weights.shape else values
+                optimizer.state[weights][name] = torch.empty_like(like, device=device).copy_(values)
+    if (state := tensors.get(f"random/{device.type}")) is not None:
+        (torch.cuda if device.type == "cuda" else torch).set_rng_state(state)
     return position

@@ -9,7 +9,7 @@ from torch.nn import functional
 from meaformer.lib.measuring.guidance import ABSENT, ENCLOSING_BOX, ENDPOINT_BOX, Guidance
 from meaformer.lib.network.presets import Step
 from meaformer.lib.training.keypoints import box_corners
-from meaformer.lib.training.randomness import Draws, blur, pixel_grid
+from meaformer.lib.training.randomness import Draws, blur, length, pixel_grid
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,16 +55,19 @@ def make_guidance(
     extent = (corners[:, 1:] - corners[:, :1]).amax(-1, keepdim=True)
     prior = _rough_copy(shape, corners, extent, kinds.corrections, draws) * kinds.prior
 
-    def correction(region: Tensor, probability: float) -> Tensor:
-        depth = blur(region.float(), 1.5) * region
-        wanted = kinds.corrections & draws.chance(probability) & (depth.amax((1, 2), True) > 0.6)
-        return draws.pixel(depth**4)[:, None].where(wanted, ABSENT)
+    def corrections(region: Tensor) -> list[Tensor]:
+        depth = (blur(region.float(), 1.5) * region).square()
+        wanted = kinds.corrections & (depth.amax((1, 2), True) > 0.4)
+        return [
+            draws.pixel(depth.square())[:, None].where(wanted & draws.chance(odds), ABSENT)
+            for odds in (0.7, 0.2)
+        ]
 
     nearby = blur(shape, extent * draws.size * 0.3) > 0.04
     missed = (shape > 0.9) & ~absent & (prior < 0.5)
     leaked = ((shape < 0.1) | absent) & (prior > 0.5).where(kinds.prior, nearby)
-    include = [click.where(kinds.click, ABSENT), correction(missed, 0.7), correction(missed, 0.2)]
-    exclude = [correction(leaked, 0.7), correction(leaked, 0.2)]
+    include = [click.where(kinds.click, ABSENT), *corrections(missed)]
+    exclude = corrections(leaked)
 
     def unsteady(points: Tensor, spread: float) -> Tensor:
         return points + draws.normal(2, 2) * spread * extent
@@ -104,9 +107,7 @@ def _rough_copy(
     copy = blur(copy, draws.uniform(0, 0.1) * extent * draws.size) > 0.45
 
     spot = draws.pixel(blur(shape, 1.5) * (shape < 0.5))[:, None, None]
-    patch = (grid - spot).norm(dim=-1) < extent * draws.uniform(0.2, 0.6) * (
-        1 + 0.2 * draws.field(6)
-    )
+    patch = length(grid - spot) < extent * draws.uniform(0.2, 0.6) * (1 + 0.2 * draws.field(6))
     patch = patch & (with_mistake | draws.chance(0.12))
     mistaken = (copy | patch).where(draws.chance(0.5), copy & ~patch)
     return mistaken.where(mistaken.any((1, 2), True), shape > 0.5).float()

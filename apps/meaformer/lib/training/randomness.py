@@ -66,9 +66,15 @@ def pixel_center(flat_index: Tensor, size: int) -> Tensor:
     return (torch.stack([flat_index % size, flat_index // size], -1) + 0.5) / size
 
 
+def length(vectors: Tensor) -> Tensor:
+    return torch.hypot(*vectors.unbind(-1))
+
+
 def rotated(points: Tensor, angle: Tensor) -> Tensor:
     x, y = points.unbind(-1)
-    return torch.stack([x * angle.cos() - y * angle.sin(), x * angle.sin() + y * angle.cos()], -1)
+    turned = [x * angle.cos() - y * angle.sin(), x * angle.sin() + y * angle.cos()]
+    # Each coordinate stays contiguous in memory, which makes all that follows faster.
+    return torch.stack(turned).movedim(0, -1)
 
 
 def blur(pictures: Tensor, sigma_px: Tensor | float, sigma_y_px: Tensor | None = None) -> Tensor:
@@ -77,6 +83,8 @@ def blur(pictures: Tensor, sigma_px: Tensor | float, sigma_y_px: Tensor | None =
     squared = (steps[:, None] - steps).square()
 
     def kernel(sigma: Tensor | float) -> Tensor:
-        return functional.normalize(bell(squared / (2 * sigma**2 + 1e-3)), p=1, dim=-1)
+        weights = bell(squared / (2 * sigma**2 + 1e-3))
+        return weights / weights.sum(-1, True)
 
-    return kernel(sigma_px if sigma_y_px is None else sigma_y_px) @ pictures @ kernel(sigma_px).mT
+    across = kernel(sigma_px)
+    return (across if sigma_y_px is None else kernel(sigma_y_px)) @ pictures @ across.mT

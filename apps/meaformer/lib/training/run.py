@@ -19,7 +19,7 @@ from meaformer.lib.training.samples import Sample
 
 PROGRESS_FOLDER = "unfinished"
 # The outlining network goes first, since its pseudo masks give the other its boxes.
-SHARE_OF_TIME = {Step.OUTLINE: 0.65, Step.LOCATE: 0.35}
+SHARE_OF_TIME = {Step.OUTLINE: 0.72, Step.LOCATE: 0.28}
 FINE_TUNING_RATE = 0.25
 
 

@@ -8,8 +8,11 @@ from torch import Tensor
 from meaformer.lib.network.model import MeaFormer
 from meaformer.lib.training.batches import Batch
 from meaformer.lib.training.losses import loss_terms, total_loss
+from meaformer.lib.training.muon import Muon
 
-WEIGHT_DECAY = 0.05
+WEIGHT_DECAY = 0.03
+# Muon's rate bounds a whole matrix's change, and Adam's a single weight's.
+MATRIX_RATE = 4
 UPDATES_BEFORE_CAPTURE = 3
 
 
@@ -21,15 +24,20 @@ class Updater:
         self._on_cuda = self._device.type == "cuda"
         self._mixed = self._on_cuda or torch.cpu.get_capabilities().get("avx512_bf16", False)
         self._rate = torch.zeros((), device=self._device)
-        kernels = [weights for weights in network.parameters() if weights.ndim > 1]
-        others = [weights for weights in network.parameters() if weights.ndim <= 1]
-        self.optimizer = torch.optim.AdamW(
-            [{"params": kernels}, {"params": others, "weight_decay": 0}],
-            lr=self._rate,
-            betas=(0.9, 0.98),
-            weight_decay=WEIGHT_DECAY,
-            fused=True,
-            capturable=self._on_cuda,
+        self._matrix_rate = torch.zeros_like(self._rate)
+        matrices = [weights for weights in network.parameters() if _is_hidden_matrix(weights)]
+        others = [weights for weights in network.parameters() if not _is_hidden_matrix(weights)]
+        precision = torch.bfloat16 if self._mixed else torch.float32
+        self.optimizers = (
+            Muon(matrices, self._matrix_rate, WEIGHT_DECAY, precision),
+            torch.optim.AdamW(
+                others,
+                self._rate,
+                (0.9, 0.98),
+                weight_decay=0,
+                fused=True,
+                capturable=self._on_cuda,
+            ),
         )
         torch.backends.cudnn.benchmark = True
         torch.set_flush_denormal(True)
@@ -39,6 +47,7 @@ class Updater:
     def __call__(self, learning_rate: float) -> Tensor:
         """Update once, and return the loss without waiting for it."""
         self._rate.fill_(learning_rate)
+        self._matrix_rate.fill_(MATRIX_RATE * learning_rate)
         self._updates += 1
         if not self._on_cuda:
             return self._update()
@@ -46,7 +55,7 @@ class Updater:
             return self._warm_up()
         if self._graph is None:
             self._graph = torch.cuda.CUDAGraph()
-            self.optimizer.zero_grad()
+            self.network.zero_grad()
             with torch.cuda.graph(self._graph):
                 self._loss = self._update()
         self._graph.replay()
@@ -67,8 +76,13 @@ class Updater:
         with torch.autocast(self._device.type, torch.bfloat16, self._mixed, cache_enabled=False):
             maps, keypoints = self.network(image)
         loss = total_loss(loss_terms(maps, keypoints, batch, self.network.shape.heatmap_sigma_px))
-        self.optimizer.zero_grad()
+        self.network.zero_grad()
         loss.backward()
         torch.nn.utils.clip_grad_norm_(self.network.parameters(), 1.0, foreach=True)
-        self.optimizer.step()
+        for optimizer in self.optimizers:
+            optimizer.step()
         return loss.detach()
+
+
+def _is_hidden_matrix(weights: Tensor) -> bool:
+    return weights.ndim > 1 and min(weights.shape[:2]) >= 16

@@ -1,0 +1,52 @@
+import numpy as np
+import pytest
+
+from meaformer import InputError
+
+
+@pytest.fixture(scope="module")
+def liver(measurer, visit):
+    click = visit.lesions["liver-shrinks"].click_ijk
+    return click, measurer.measure(visit.volume, click).mask()
+
+
+def row_ends(mask, j, k):
+    return np.flatnonzero(mask[k, j])[[0, -1]]
+
+
+def test_an_excluding_click_only_removes_and_reaches_neighbouring_slices(measurer, visit, liver):
+    (i, j, k), before = liver
+    point = (row_ends(before, j, k)[1] - 2, j, k)
+    after = measurer.measure(visit.volume, (i, j, k), exclude=[point]).mask()
+    assert before[point[::-1]] and not after[point[::-1]]
+    assert after[k, j, i]
+    assert not (after & ~before).any()
+    assert (before & ~after)[[k - 1, k + 1]].any()
+
+
+def test_an_including_click_only_adds_and_joins_the_lesion(measurer, visit, liver):
+    (i, j, k), before = liver
+    point = (row_ends(before, j, k)[0] - 3, j, k)
+    after = measurer.measure(visit.volume, (i, j, k), include=[point]).mask()
+    assert after[k, j, point[0] : i].all()
+    assert not (before & ~after).any()
+
+
+def test_including_a_slice_past_the_end_leaves_no_hole(measurer, visit, liver):
+    (i, j, k), before = liver
+    top = np.flatnonzero(before.any(axis=(1, 2)))[-1]
+    after = measurer.measure(visit.volume, (i, j, k), include=[(i, j, top + 2)]).mask()
+    assert after[top + 2, j, i]
+    assert after[k : top + 3].any(axis=(1, 2)).all()
+
+
+def test_corrections_that_already_hold_change_nothing(measurer, visit, liver):
+    (i, j, k), before = liver
+    lesion = measurer.measure(visit.volume, (i, j, k), [(i + 1, j, k + 1)], [(i, j + 40, k)])
+    assert (lesion.mask() == before).all()
+
+
+def test_a_point_in_another_part_of_the_body_is_not_included(measurer, visit, liver):
+    (i, j, k), _ = liver
+    with pytest.raises(InputError, match="lesion of its own"):
+        measurer.measure(visit.volume, (i, j, k), include=[(190, 130, len(visit.volume.hu) - 2)])

@@ -1,0 +1,137 @@
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from itertools import permutations
+
+import numpy as np
+import pytest
+
+from meaformer import Geometry, InputError, Measurer, Volume
+from meaformer.lib.core.lesion import Flag
+from meaformer.lib.evaluation.measuring import dice
+from meaformer.lib.measuring.runtimes import cuda_is_available
+
+PLAIN_LESIONS = ["lung-grows", "liver-shrinks", "node"]
+
+
+@pytest.mark.parametrize("name", PLAIN_LESIONS)
+def test_one_click_gives_the_known_size(measurer, visit, name):
+    truth = visit.lesions[name]
+    lesion = measurer.measure(visit.volume, click=truth.click_ijk, node=truth.node)
+    assert lesion.long_axis_mm == pytest.approx(truth.long_axis_mm, rel=0.12)
+    assert lesion.short_axis_mm == pytest.approx(truth.short_axis_mm, rel=0.15)
+    assert dice(lesion.region, truth.region) > 0.8
+    assert lesion.mask().shape == visit.volume.hu.shape
+    assert lesion.model_version == measurer.version
+    low, high = lesion.measurement.long_axis.interval_mm
+    assert low < lesion.long_axis_mm < high
+
+
+def test_a_click_near_one_end_is_measured_on_the_widest_slice(measurer, visit):
+    truth = visit.lesions["liver-shrinks"]
+    i, j, k = truth.click_ijk
+    lesion = measurer.measure(visit.volume, click=(i, j, k + 4))
+    assert abs(lesion.slice - k) <= 2
+    assert lesion.long_axis_mm == pytest.approx(truth.long_axis_mm, rel=0.12)
+
+
+@pytest.mark.parametrize("order", list(permutations(range(3))))
+@pytest.mark.parametrize("flipped", [(), (0,), (1, 2), (0, 1, 2)])
+def test_flips_and_axis_swaps_change_nothing(measurer, visit, order, flipped):
+    volume, click = visit.volume, visit.lesions["lung-grows"].click_ijk
+    affine, hu_ijk = volume.geometry.affine[:, [*order, 3]], volume.hu.T.transpose(order)
+    for axis in flipped:
+        affine[:, 3] += affine[:, axis] * (hu_ijk.shape[axis] - 1)
+        affine[:, axis] *= -1
+    hu = np.flip(hu_ijk, flipped).T
+    stored = Volume(hu, Geometry.from_affine(hu.shape, affine))
+    moved = np.rint(stored.geometry.mm_to_ijk(volume.geometry.ijk_to_mm(click)))
+
+    plain, other = measurer.measure(volume, click), measurer.measure(stored, moved)
+    assert other.long_axis_mm == pytest.approx(plain.long_axis_mm, abs=0.01)
+    assert other.short_axis_mm == pytest.approx(plain.short_axis_mm, abs=0.01)
+    assert other.center_mm == pytest.approx(plain.center_mm, abs=0.01)
+    assert (other.mask() == np.flip(plain.mask().T.transpose(order), flipped).T).all()
+
+
+def with_slices(volume, kept):
+    geometry = volume.geometry
+    origins, shape = geometry.slice_origins_mm[kept], (len(kept), *geometry.shape_kji[1:])
+    return Volume(volume.hu[kept], replace(geometry, shape_kji=shape, slice_origins_mm=origins))
+
+
+def test_missing_slices_are_flagged_and_not_averaged_over(measurer, visit):
+    i, j, k = visit.lesions["liver-shrinks"].click_ijk
+    gapped = with_slices(visit.volume, np.delete(np.arange(len(visit.volume.hu)), [k + 1, k + 2]))
+    whole, holed = (measurer.measure(volume, (i, j, k)) for volume in (visit.volume, gapped))
+    assert Flag.MISSING_SLICES in holed.flags
+    assert Flag.MISSING_SLICES not in whole.flags
+    assert holed.volume_mm3 < 0.9 * whole.volume_mm3
+
+
+def test_a_lesion_cut_by_the_end_of_the_scan_is_flagged(measurer, visit):
+    i, j, k = visit.lesions["liver-shrinks"].click_ijk
+    cut = with_slices(visit.volume, np.arange(k + 2))
+    assert Flag.TOUCHES_EDGE in measurer.measure(cut, (i, j, k)).flags
+
+
+def test_one_slice_alone_says_so(measurer, visit):
+    click = visit.lesions["lung-grows"].click_ijk
+    lesion = measurer.measure(visit.volume, click, single_slice=True)
+    assert np.flatnonzero(lesion.mask().any(axis=(1, 2))).tolist() == [click[2]]
+    assert lesion.flags == (Flag.SINGLE_SLICE,)
+
+
+def test_a_box_or_a_line_stands_for_the_click(measurer, visit):
+    truth = visit.lesions["liver-shrinks"]
+    slices, rows, columns = truth.region.box
+    k = truth.click_ijk[2]
+    box = [(columns.start, rows.start, k), (columns.stop - 1, rows.stop - 1, k)]
+    by_box = measurer.measure(visit.volume, box=box)
+    line = visit.volume.geometry.mm_to_ijk(by_box.measurement.long_axis.ends_mm)
+    by_line = measurer.measure(visit.volume, line=line)
+    assert min(dice(lesion.region, truth.region) for lesion in (by_box, by_line)) > 0.8
+    assert len(by_box.region.voxels) == pytest.approx(slices.stop - slices.start, abs=2)
+
+
+@pytest.mark.parametrize(
+    ("prompt", "cause"),
+    [
+        ({"click": (999, 5, 5)}, "outside the image"),
+        ({"click": (5, 5, -1)}, "outside the image"),
+        ({"click": (float("nan"), 5, 5)}, "outside the image"),
+        ({"click": (128, 8, 60)}, "in the air"),
+        ({"click": (5, 5)}, "three numbers"),
+        ({"click": "here"}, "three numbers"),
+        ({}, "a click, a box or a line"),
+        ({"box": [(99, 99, 60)]}, "two different points"),
+        ({"line": [(99, 99, 60), (110, 99, 62)]}, "one axial slice"),
+        ({"click": (99, 99, 60), "exclude": [(99, 99, 60)]}, "both included and excluded"),
+        ({"click": (99, 99, 60), "include": [(99, 99, 60)] * 201}, "limit is 200"),
+    ],
+)
+def test_a_bad_prompt_is_refused_with_its_cause(measurer, visit, prompt, cause):
+    with pytest.raises(InputError, match=cause):
+        measurer.measure(visit.volume, **prompt)
+
+
+def test_threads_share_one_measurer(measurer, visit):
+    clicks = [visit.lesions[name].click_ijk for name in PLAIN_LESIONS] * 2
+
+    def record(click):
+        return measurer.measure(visit.volume, click).record()
+
+    with ThreadPoolExecutor(4) as pool:
+        assert list(pool.map(record, clicks)) == list(map(record, clicks))
+
+
+@pytest.mark.gpu
+def test_cuda_is_chosen_and_gives_the_same_answers(measurer, visit):
+    if not cuda_is_available():
+        pytest.skip("needs CUDA")
+    on_cuda = Measurer()
+    assert type(on_cuda._runtime).__name__ == "CudaRuntime"
+    for truth in visit.lesions.values():
+        cpu, gpu = (one.measure(visit.volume, truth.click_ijk) for one in (measurer, on_cuda))
+        assert gpu.long_axis_mm == pytest.approx(cpu.long_axis_mm, abs=0.1)
+        assert gpu.short_axis_mm == pytest.approx(cpu.short_axis_mm, abs=0.1)
+        assert dice(cpu.region, gpu.region) > 0.99
