@@ -6,6 +6,7 @@ from typing import Annotated
 
 import typer
 
+from meaformer.cli._options import ModelOption
 from meaformer.cli._protocol import ConfirmOption, CriteriaName, CriteriaOption, StableDaysOption
 from meaformer.lib.core.errors import InputError
 
@@ -24,7 +25,7 @@ def command(
     criteria: CriteriaOption = CriteriaName.RECIST,
     confirm: ConfirmOption = False,
     stable_days: StableDaysOption = 42,
-    model: Annotated[Path | None, typer.Option(metavar="DIR", help="A trained model.")] = None,
+    model: ModelOption = None,
 ) -> None:
     """Track and assess a table of patients. Run it again to resume."""
     if scheduler and workers:
