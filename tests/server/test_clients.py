@@ -135,6 +135,7 @@ def test_a_lesion_is_known_by_name_when_slicer_renumbers_and_one_left_out_is_not
     ).json()
     assert second["lesions"][0]["tracking_uid"] == first["lesions"][1]["tracking_uid"]
     assert [(x["id"], x["status"]) for x in second["not_measured"]] == [("L1", "not_assessed")]
+    assert "by its label alone" in second["lesions"][0]["note"]
     assert second["response"]["overall"] == "NE"
 
 

@@ -14,6 +14,8 @@ class Choice(BaseModel):
 
 
 class LongitudinalTask(Task):
+    needs_history = True
+
     def __init__(self, desk: Desk) -> None:
         description = (
             "Finds the saved lesions of the patient's prior study, or of the image named as "

@@ -86,6 +86,9 @@ class Answer:
 
 
 class Task(InferTask):
+    needs_history = False
+    """Whether the image must be one that the server knows, and not just voxels."""
+
     def __init__(
         self, desk: Desk, kind: str, dimension: int, description: str, config: dict[str, Any]
     ) -> None:

@@ -15,10 +15,11 @@ from pydantic import BaseModel, Field
 
 from meaformer.infers.task import Answer, describe, parse
 from meaformer.lib.core.errors import InputError, MeaFormerError
+from meaformer.lib.core.geometry import Geometry
 from meaformer.lib.io.images import read_image
 from meaformer.lib.io.spellings import date_readings
 from meaformer.lib.io.voxel_files import encode_voxels
-from meaformer.lib.store.reads import FINAL, ConflictError, SavedRead
+from meaformer.lib.store.reads import FINAL, ConflictError, Read, SavedRead
 from meaformer.server.errors import NotFoundError, explain
 from meaformer.server.label_maps import read_label_map
 from meaformer.server.regridding import CHANGED
@@ -28,7 +29,8 @@ from meaformer.server.studies.files import suffix_of
 from meaformer.server.studies.images import ImageInfo
 from meaformer.server.studies.uploads import check_same
 
-STATUS_WAIT_S = 0.5
+STATUS_WAIT_S = 0.02
+OUTDATED_STATUS_WAIT_S = 1
 # Decoding a label takes a byte for each voxel of its image.
 MAX_DECODES_AT_ONCE = 4
 
@@ -50,6 +52,7 @@ class SiteDatastore(Datastore):
         self._decode_turns = threading.Semaphore(MAX_DECODES_AT_ONCE)
         self._counter = ThreadPoolExecutor(1)
         self._counting: Future[None] | None = None
+        self._counted_revision = -1
         self._status: dict[str, Any] = {"total": 0, "completed": 0, "label_tags": {}}
 
     def name(self) -> str:
@@ -96,10 +99,12 @@ class SiteDatastore(Datastore):
         }
 
     def status(self) -> dict[str, Any]:
-        """`/info` asks each time, so a slow archive gets the last count instead of a wait."""
-        if not self._counting or self._counting.done():
+        """`/info` asks each time. It gets the last count at once, unless a save has outdated it."""
+        revision, counted = self._store.revision(), self._counted_revision
+        if revision != counted or not self._counting or self._counting.done():
+            self._counted_revision = revision
             self._counting = self._counter.submit(self._recount)
-        wait([self._counting], STATUS_WAIT_S)
+        wait([self._counting], STATUS_WAIT_S if revision == counted else OUTDATED_STATUS_WAIT_S)
         return self._status
 
     def json(self) -> dict[str, Any]:
@@ -254,8 +259,8 @@ def summary(saved: SavedRead) -> dict[str, Any]:
     }
 
 
-def _lies_on(read: Any, geometry: Any) -> bool:
-    return all(finding.lesion.region.geometry.same_grid(geometry) for finding in read.measured[:1])
+def _lies_on(read: Read, geometry: Geometry) -> bool:
+    return all(x.lesion.region.geometry.same_grid(geometry) for x in read.measured[:1] if x.lesion)
 
 
 def _no_label(tag: str, *reasons: str) -> NotFoundError:

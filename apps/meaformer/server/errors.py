@@ -29,6 +29,10 @@ class UpstreamError(MeaFormerError):
     """The archive or the identity provider cannot be reached, or answers nonsense."""
 
 
+class UpstreamRefusalError(UpstreamError):
+    """The archive has said no, so asking again soon is of no use."""
+
+
 _STATUS = {
     LoginError: 401,
     ForbiddenError: 403,

@@ -1,5 +1,6 @@
 """Sends each save to the archive as a SEG and an SR, and tries again until it is there."""
 
+import datetime
 import io
 import threading
 import time
@@ -23,7 +24,7 @@ from meaformer.server.studies.dicom import OWN_SERIES
 
 WAIT_S = 5
 """How long a reader who has saved waits for the archive."""
-RETRY_S = 3
+RETRY_S = 60
 RETRY_REFUSED_S = 600
 FIRST_SERIES_NUMBER = 9000
 
@@ -52,7 +53,7 @@ class Outbox:
                 for version in self._store.outbox():
                     if time.monotonic() > self._not_before.get((version.image, version.number), 0):
                         self.send(version, None)
-            time.sleep(RETRY_S)
+            time.sleep(1)
 
     def _deliver(self, version: Version) -> None:
         key, words = (version.image, version.number), None
@@ -68,8 +69,10 @@ class Outbox:
             self._not_before.pop(key, None)
         except Exception as error:
             words = explain(error)
-            delay_s = RETRY_S if isinstance(error, UpstreamError) else RETRY_REFUSED_S
-            self._not_before[key] = time.monotonic() + delay_s / 2
+            # Each try builds the SEG again, so the tries thin out as the save grows older.
+            age_s = time.time() - datetime.datetime.fromisoformat(version.saved_at).timestamp()
+            longest_s = RETRY_S if type(error) is UpstreamError else RETRY_REFUSED_S
+            self._not_before[key] = time.monotonic() + min(age_s / 4, longest_s)
         self._store.record_sending(version, words)
 
 

@@ -176,12 +176,23 @@ def _labelled(entry: Entry, value: int, name: str | None) -> Entry:
     return finding, dataclasses.replace(provenance, label_value=value, tracking_uid="")
 
 
+def _doubted(entry: Entry, base: Read | None) -> Entry:
+    """Say so where nothing but its label ties a lesion to the prior one."""
+    finding, provenance = entry
+    expected = _outlined_here(finding.id, [base] if base else [])
+    if finding.lesion and any(shared_voxels(x.region, finding.lesion.region) for x, _ in expected):
+        return entry
+    note = f"Linked to the prior lesion by its label alone. {finding.note or ''}".strip()
+    return dataclasses.replace(finding, note=note), provenance
+
+
 def _linked(
     entries: list[Entry], base: Read | None, earlier: Sequence[Read]
 ) -> tuple[list[Entry], tuple[Link, ...]]:
     """Link to the prior. A lesion that was left out is not assessed, rather than gone."""
     drawn = {finding.id for finding, _ in entries}
     before = {name for read in earlier for name in read.provenance}
+    entries = [_doubted(entry, base) if entry[0].id in before else entry for entry in entries]
     offered = base.links if base else ()
     pairs = {
         (link.source, link.target): link.confidence

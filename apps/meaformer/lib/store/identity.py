@@ -22,7 +22,7 @@ def identify(
     parents = defaultdict(list)
     known = {**previous, **earlier}
     for link in read.links:
-        if link.source in earlier and link.target:
+        if link.source and link.target and link.source in earlier:
             parents[link.target].append(earlier[link.source].label_value)
             if link.event == Event.PERSISTENT:
                 known[link.target] = earlier[link.source]

@@ -82,4 +82,5 @@ def _measurement(fields: dict[str, Any]) -> Measurement:
     for name in ("long_axis", "short_axis"):
         ends, interval = fields[name]["ends_mm"], fields[name]["interval_mm"]
         fields[name] = Caliper(np.array(ends), interval and tuple(interval))
-    return Measurement(**fields | {"flags": tuple(map(Flag, fields["flags"]))})
+    fields["flags"] = tuple(map(Flag, fields["flags"]))
+    return Measurement(**fields)

@@ -128,6 +128,11 @@ class Store:
             return self._versions("current")
         return self._versions("current WHERE patient = ?", patient)
 
+    def revision(self) -> int:
+        """A number that rises with each save."""
+        with transaction(self.path) as database:
+            return database.execute("SELECT coalesce(max(id), 0) FROM reads").fetchone()[0]
+
     def labelled(self) -> dict[str, bool]:
         """Each image that was ever saved, and whether its label stands or was withdrawn."""
         with transaction(self.path) as database:

@@ -42,6 +42,8 @@ def router(site: Site) -> APIRouter:
         file: Annotated[UploadFile | None, File()] = None,
     ) -> Response:
         task, request = site.app.task(model), json_object(params)
+        if task.needs_history and (session_id or file):
+            raise InputError(f"{model} works on stored images. Upload this one, and name it.")
         if session_id:
             volume = site.sessions.volume(session_id)
         elif file:

@@ -1,8 +1,10 @@
 """The CT series of an archive, whether that is remote or a folder. An id is a SeriesInstanceUID."""
 
+import datetime
 import re
 import time
 from concurrent.futures import ThreadPoolExecutor
+from functools import lru_cache
 
 from meaformer.lib.core.errors import InputError
 from meaformer.lib.core.volume import Volume
@@ -123,13 +125,18 @@ def _follow(items: list[Attributes], sequences: tuple[str, ...]) -> list[Attribu
     return items
 
 
+@lru_cache(2**14)
+def _date(written: str) -> datetime.date | None:
+    return date_readings(written).get("any")
+
+
 def _info(series: Attributes) -> ImageInfo:
     return ImageInfo(
         id=text(series, "SeriesInstanceUID"),
         stamp=text(series, "NumberOfSeriesRelatedInstances"),
         patient=text(series, "PatientID"),
         study_uid=text(series, "StudyInstanceUID"),
-        date=date_readings(text(series, "StudyDate") or text(series, "SeriesDate")).get("any"),
+        date=_date(text(series, "StudyDate") or text(series, "SeriesDate")),
         time=text(series, "StudyTime"),
         description=text(series, "SeriesDescription"),
     )

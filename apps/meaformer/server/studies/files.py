@@ -88,5 +88,6 @@ def _by_id(root: Path, skip: tuple[Path, ...] = ()) -> dict[str, list[Path]]:
     found: dict[str, list[Path]] = {}
     for file in visible_files(root, skip):
         if suffix := suffix_of(file.name):
-            found.setdefault(file.relative_to(root).as_posix()[: -len(suffix)], []).append(file)
+            name = file.relative_to(root).as_posix().encode(errors="replace").decode()
+            found.setdefault(name[: -len(suffix)], []).append(file)
     return found

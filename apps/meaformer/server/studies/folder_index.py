@@ -132,7 +132,9 @@ class FolderIndex:
         fresh = stamps.keys() - {name for name, stamp, *_ in rows if stamps.get(name) == stamp}
         if not stale and not fresh:
             return
-        added = [(key, name, stamps[name], *_uids(folder / os.fsdecode(name))) for name in fresh]
+        added: list[tuple] = [
+            (key, name, stamps[name], *_uids(folder / os.fsdecode(name))) for name in fresh
+        ]
         with self._lock, self._database as database:
             gone = [(key, row[0]) for row in stale]
             database.executemany("DELETE FROM files WHERE folder = ? AND name = ?", gone)

@@ -15,7 +15,7 @@ from meaformer.lib.core.errors import InputError, MeaFormerError
 from meaformer.lib.core.volume import Volume
 from meaformer.lib.io.dicom_series import volume_from_datasets
 from meaformer.lib.io.limits import MAX_SIDE
-from meaformer.server.errors import UpstreamError
+from meaformer.server.errors import UpstreamError, UpstreamRefusalError
 from meaformer.server.settings import Settings
 from meaformer.server.studies.archive import (
     DICOM_JSON,
@@ -112,7 +112,7 @@ class RemoteArchive:
         with self._naming_failures():
             reply = self._checked("POST", "studies", headers, body=b"".join(message.body))
             if reply.data and values(json.loads(reply.data), "FailedSOPSequence"):
-                raise self._failure("did not store all that it was sent")
+                raise self._failure("did not store all that it was sent", UpstreamRefusalError)
 
     def get(self, path: str, query: str, accept: str, own_url: str) -> Reply:
         return self._relay("GET", f"{path}?{query}".rstrip("?"), {"Accept": accept}, own_url)
@@ -190,10 +190,13 @@ class RemoteArchive:
     def _refusal(self, status: int) -> UpstreamError:
         if status in (401, 403):
             return self._failure(f"refuses this server's credentials (HTTP {status})")
-        return self._failure(f"answers HTTP {status}")
+        is_final = status in (400, 405, 409, 413, 415)
+        return self._failure(
+            f"answers HTTP {status}", UpstreamRefusalError if is_final else UpstreamError
+        )
 
-    def _failure(self, what: str) -> UpstreamError:
-        return UpstreamError(f"The archive at {self.url} {what}. Check it, then try again.")
+    def _failure(self, what: str, kind: type[UpstreamError] = UpstreamError) -> UpstreamError:
+        return kind(f"The archive at {self.url} {what}. Check it, then try again.")
 
 
 def _check_count(images: int) -> None:
