@@ -10,6 +10,8 @@ import sys
 import time
 from collections import Counter, defaultdict
 from concurrent.futures import ProcessPoolExecutor
+from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -34,28 +36,52 @@ GROWTH = {"removed": (0, 0), "shrunk": (0.5, 0.85), "stable": (0.95, 1.05), "gro
 GONE = (Status.NOT_FOUND, Status.DISAPPEARED)
 
 
-def real_clicks_mm(name, volume):
+@dataclass(frozen=True)
+class Outcome:
+    """One lesion at one follow-up."""
+
+    place: str
+    change: str
+    organ: str
+    true_mm: np.ndarray
+    true_growth: float
+    earlier: Finding
+    finding: Finding
+    heirs: int
+
+    @property
+    def is_right(self):
+        if self.change == "removed":
+            return self.finding.status is Status.NOT_FOUND
+        apart_mm = np.linalg.norm(self.finding.center_mm - self.true_mm)
+        return self.heirs == 1 and bool(apart_mm <= WITHIN_MM)
+
+    @property
+    def growth_error(self):
+        growth = self.finding.lesion.long_axis_mm / self.earlier.lesion.long_axis_mm
+        return growth / self.true_growth - 1
+
+
+@cache
+def _source(name):
+    """The scan, where its organs are, and the clicks on its own lesions."""
+    whole = read_image(REAL_DATA / "series" / name)
+    body = simulated.cropped_to_body(whole)
     rows = read_table(REAL_DATA / "lesions/dev-series.csv", ("patient", "click")).frame
-    clicks = rows.click[rows.patient == name]
-    return [volume.geometry.ijk_to_mm(np.array(click.split(), int)) for click in clicks]
+    clicks = [np.array(click.split(), int) for click in rows.click[rows.patient == name]]
+    return body, simulated.organ_depths_mm(body), list(map(whole.geometry.ijk_to_mm, clicks))
 
 
 def outcomes(count, seed):
-    """For each lesion of each follow-up: its kind, its finding, and the truth."""
-    measurer, sources = Measurer(), []
-    for name in SERIES:
-        whole = read_image(REAL_DATA / "series" / name)
-        body = simulated.cropped_to_body(whole)
-        sources.append((body, simulated.organ_depths_mm(body), real_clicks_mm(name, whole)))
+    measurer = Measurer()
     for first in range(0, count, FOLLOWUPS_PER_BASELINE):
         rng = np.random.default_rng([seed, first])
-        body, depths_mm, real_mm = sources[first // FOLLOWUPS_PER_BASELINE % len(sources)]
+        body, depths_mm, real_mm = _source(SERIES[first // FOLLOWUPS_PER_BASELINE % len(SERIES)])
         blobs = simulated.draw_blobs(rng, body, depths_mm, INSERTED, real_mm)
         baseline = simulated.with_blobs(body, blobs)
         findings = []
         for n, point_mm in enumerate([blob.center_mm for blob in blobs] + real_mm):
-            click = np.rint(body.geometry.mm_to_ijk(point_mm)).astype(int)
-            lesion = measurer.measure(baseline, click=tuple(click))
+            lesion = measurer.measure(baseline, click=np.rint(body.geometry.mm_to_ijk(point_mm)))
             findings.append(Finding(f"L{n + 1}", Status.MEASURED, lesion.center_mm, lesion))
         for _ in range(min(FOLLOWUPS_PER_BASELINE, count - first)):
             yield from _one_followup(rng, body, blobs, Prior(baseline, findings), measurer)
@@ -63,55 +89,52 @@ def outcomes(count, seed):
 
 def _one_followup(rng, body, blobs, prior, measurer):
     changes = rng.choice(list(GROWTH), len(blobs))
-    later = [
-        blob.scaled(max(rng.uniform(*GROWTH[change]), SMALLEST_RADIUS_MM / blob.radius_mm))
+    growths = [
+        max(rng.uniform(*GROWTH[change]), SMALLEST_RADIUS_MM / blob.radius_mm)
         for blob, change in zip(blobs, changes, strict=True)
     ]
-    present = [blob for blob, change in zip(later, changes, strict=True) if change != "removed"]
+    present = [blobs[n].scaled(growths[n]) for n in np.flatnonzero(changes != "removed")]
     volume, motion = simulated.follow_up_of(rng, simulated.with_blobs(body, present))
     step = follow_up([prior], volume, measurer)
     found = {finding.id: finding for finding in step.findings}
     for n, earlier in enumerate(prior.findings):
         if n < len(blobs):
-            change, organ, center_mm = changes[n], blobs[n].organ, blobs[n].center_mm
-            reach_mm = 1.2 * max(blobs[n].radius_mm, later[n].radius_mm)
+            change, organ, growth = changes[n], blobs[n].organ, growths[n]
+            center_mm, reach_mm = blobs[n].center_mm, 1.2 * blobs[n].radius_mm * max(growth, 1)
         else:
-            change, organ, center_mm = "stable", "real", earlier.center_mm
-            reach_mm = earlier.lesion.long_axis_mm / 2
+            change, organ, growth = "stable", "real lesions", 1
+            center_mm, reach_mm = earlier.center_mm, earlier.lesion.long_axis_mm / 2
         true_mm = motion.move_mm(center_mm)
         ends = true_mm + np.outer([-1, 1], [0, 0, reach_mm + simulated.SLICE_MM / 2])
-        place = ("outside", "edge", "inside")[
-            volume.geometry.contains_ijk(volume.geometry.mm_to_ijk(ends)).sum()
-        ]
+        ends_shown = volume.geometry.contains_ijk(volume.geometry.mm_to_ijk(ends)).sum()
+        place = ("outside", "edge", "inside")[ends_shown]
         heirs = [link.target for link in step.links if link.source == earlier.id and link.target]
         finding = found.get(earlier.id) or found[heirs[0]]
-        growth = later[n].radius_mm / blobs[n].radius_mm if n < len(blobs) else 1
-        yield place, change, organ, earlier, finding, len(heirs), true_mm, growth
+        yield Outcome(place, change, organ, true_mm, growth, earlier, finding, len(heirs))
 
 
 def accuracy(count, seed):
-    tally, size_errors = defaultdict(Counter), []
-    for place, change, organ, earlier, finding, heirs, true_mm, growth in outcomes(count, seed):
-        if place == "inside" and change == "removed":
-            tally["Removed, and reported as not found"][finding.status is Status.NOT_FOUND] += 1
-        elif place == "inside":
-            hit = heirs == 1 and bool(np.linalg.norm(finding.center_mm - true_mm) <= WITHIN_MM)
-            for row in ("", f": {change}", f": {organ}"):
-                tally[f"Present, and found within {WITHIN_MM} mm{row}"][hit] += 1
-            if hit:
-                size_errors.append(
-                    finding.lesion.long_axis_mm / earlier.lesion.long_axis_mm / growth
-                )
-        elif place == "outside":
-            tally["Outside the scan, and reported gone"][finding.status in GONE] += 1
-        elif change != "removed":
-            tally["Present at the scan's edge, and reported gone"][finding.status in GONE] += 1
+    tally, growth_errors = defaultdict(Counter), []
+    for one in outcomes(count, seed):
+        gone = one.finding.status in GONE
+        if one.place == "inside" and one.change == "removed":
+            tally["Removed, and reported as not found"][one.is_right] += 1
+        elif one.place == "inside":
+            for row in ("", f": {one.change}", f": {one.organ}"):
+                tally[f"Present, and found within {WITHIN_MM} mm{row}"][one.is_right] += 1
+            tally["Present, and reported gone"][gone] += 1
+            if one.is_right:
+                growth_errors.append(one.growth_error)
+        elif one.place == "outside":
+            tally["Outside the scan, and reported gone"][gone] += 1
+        elif one.change != "removed":
+            tally["Present at the scan's edge, and reported gone"][gone] += 1
     rows = [
         (row, f"{counts[True]} of {counts.total()}", f"{counts[True] / counts.total():.1%}")
         for row, counts in sorted(tally.items())
     ]
     print_tables({f"{count} follow-ups": [("Lesions", "Count", "Share"), *rows]})
-    low, middle, high = 100 * (np.percentile(size_errors, (5, 50, 95)) - 1)
+    low, middle, high = 100 * np.percentile(growth_errors, (5, 50, 95))
     print(f"\nError in the long axis's change: median {middle:+.0f}%, ", end="")
     print(f"and {low:+.0f}% to {high:+.0f}% for nine lesions in ten.")
 

@@ -145,3 +145,35 @@ def test_ids_are_never_used_twice():
     ids = inherit_ids(parents, [1, 5, 9, 4, 3], {"L1", "L1.2", "L2", "L3", "L7"})
     assert ids == ["L1.3", "L1", "L8", "L2", "L3"]
     assert label_values(["L3", "L3.2", "L1"]) == {"L3": 3, "L3.2": 2, "L1": 1}
+
+
+@pytest.mark.parametrize("later_hu", [-16, 45], ids=["faded", "now bright"])
+def test_a_lesion_in_another_contrast_phase_is_still_there(patient, measurer, later_hu):
+    after = patient.visits[1]
+    lesion = after.lesions["liver-shrinks"]
+    hu = after.volume.hu.copy()
+    inside = lesion.region.mask()
+    liver_hu = np.median(hu[lesion.region.box][~lesion.region.voxels])
+    hu[inside] += round(liver_hu + later_hu - np.median(hu[inside]))
+    priors = [Prior(after.volume, true_findings(after, ["liver-shrinks"]))]
+    [finding] = follow_up(priors, Volume(hu, after.volume.geometry), measurer).findings
+    assert finding.lesion.long_axis_mm == pytest.approx(lesion.long_axis_mm, rel=0.25)
+    assert "needs_review" in finding.lesion.flags
+
+
+def test_a_follow_up_made_from_a_real_scan(real_data):
+    from benchmarks.followup import outcomes
+
+    inside = [one for one in outcomes(count=1, seed=0) if one.place == "inside"]
+    assert len(inside) >= 5
+    assert sum(not one.is_right for one in inside) <= 1
+
+
+def test_an_outline_of_part_of_a_lesion_does_not_hide_its_growth(patient, measurer):
+    volume, center_mm = patient.visits[0].volume, patient.visits[0].lesions["lung-goes"].center_mm
+    part = Region.from_mask(volume.geometry, with_ball(volume, center_mm, 5, 9999).hu == 9999)
+    earlier = Finding("L1", Status.MEASURED, center_mm, measure_region(part))
+    priors = [Prior(with_ball(volume, center_mm, 9, 40), [earlier])]
+    [finding] = follow_up(priors, with_ball(volume, center_mm, 14, 40), measurer).findings
+    assert finding.lesion.long_axis_mm > 22
+    assert "needs_review" in finding.lesion.flags

@@ -65,6 +65,9 @@ def test_masks_in_any_order_give_every_event_and_every_file(cli, patient, files,
     tracked = {(s.SegmentLabel, s.TrackingUID) for seg in segs for s in seg.SegmentSequence}
     assert len(tracked) == len({uid for _, uid in tracked}) == 9
     assert len(list(tmp_path.iterdir())) == 2 + 3 * 3
+    [from_seg] = track([Study(files[0][0], mask=tmp_path / "visit-0-seg.dcm")]).visits
+    volumes = {finding.id: round(finding.lesion.volume_mm3, 1) for finding in from_seg.findings}
+    assert volumes == {lesion["id"]: lesion["volume_mm3"] for lesion in visits[0]["lesions"]}
     assert patient.id in (tmp_path / "report.html").read_text()
 
 

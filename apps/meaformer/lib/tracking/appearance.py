@@ -17,6 +17,8 @@ OTHER_TISSUE_HU = 250
 LEAST_AGREEMENT = 0.4
 # On the scale of `likeness`, this much is some third tissue.
 FOREIGN = 3.0
+PART_OF_A_LUMP = 1.5
+SAME_DICE = 0.75
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,8 +38,8 @@ class Appearance:
     """From the old outline."""
     obscured: bool
     """The tissue around the lesion has changed too much to say that it is not there."""
-    recoloured: bool
-    """The whole outline has faded or changed sign, as in another contrast phase."""
+    doubtful: bool
+    """It has faded or changed sign as a whole, or the old outline held only part of it."""
 
 
 def compare(around: Surroundings) -> Appearance | None:
@@ -75,10 +77,12 @@ def compare(around: Surroundings) -> Appearance | None:
     was_like = (was > 0.5) & (was < FOREIGN)
     half_peak = 0.5 * np.clip(np.quantile(now[lesion], 0.99), 0.5, 1.1)
     like = now > max(half_peak, min(2 * spread(now[host]), 0.5))
-    like &= ~_explained(around, was > 0.4, clear, rim_mm)
     like &= ~_neighbours_ground(around, was_like, distance_mm)
-    body = lesion & was_like & stood_out
-    return Appearance(now, like, unchanged, body, host, distance_mm, bool(obscured), gain != 1)
+    explained = _explained(around, was > 0.4, clear, rim_mm)
+    rest = _changed_rest(around, was_like, like)
+    like &= ~explained | rest
+    body, doubtful = lesion & was_like & stood_out, gain != 1 or bool(rest.any())
+    return Appearance(now, like, unchanged, body, host, distance_mm, bool(obscured), doubtful)
 
 
 def _levels_hu(core: Floats, whole: Floats, shell: Floats) -> tuple[float, float, bool]:
@@ -104,6 +108,20 @@ def _explained(around: Surroundings, was_like: Mask, clear: Mask, rim_mm: float)
     return (reach & was_like & ~around.lesion & ~around.others) | (grown(was_like, 1) & clear)
 
 
+def _changed_rest(around: Surroundings, was_like: Mask, like: Mask) -> Mask:
+    """The lump of which the outline took only a part, if that lump has since changed.
+
+    Left as "explained", it would wall the outline in, and hide any growth.
+    """
+    lump = joined_to(around.lesion, was_like & ~grown(around.others, 2))
+    bounded = lump[2:-2, 2:-2, 2:-2].sum() == lump.sum()
+    if bounded and lump.sum() > PART_OF_A_LUMP * around.lesion.sum():
+        later = joined_to(lump, like & (lump | ~was_like))
+        if 2 * (lump & later).sum() < SAME_DICE * (lump.sum() + later.sum()):
+            return grown(lump, 2)
+    return np.zeros_like(lump)
+
+
 def _neighbours_ground(around: Surroundings, was_like: Mask, distance_mm: Floats) -> Mask:
     """Lesions that already touched were outlined apart, and their touching now is no merge."""
     if not around.others.any():
@@ -119,6 +137,17 @@ def _smoothed(hu: Floats, sigma: float) -> Floats:
     known = ~np.isnan(hu)
     weight = ndimage.gaussian_filter(known.astype(np.float32), sigma)
     return ndimage.gaussian_filter(np.nan_to_num(hu), sigma) / np.where(known, weight, np.nan)
+
+
+def cores(like: Mask) -> tuple[np.ndarray, int]:
+    """Numbered parts, less the one-voxel bridges that noise and misaligned edges make."""
+    return ndimage.label(ndimage.binary_erosion(like, border_value=1))
+
+
+def joined_to(start: Mask, like: Mask) -> Mask:
+    parts, _ = cores(like)
+    joined = np.isin(parts, np.unique(parts[start & (parts > 0)]))
+    return ndimage.binary_dilation(joined | (like & start), iterations=2, mask=like)
 
 
 def grown(mask: Mask, steps: float) -> Mask:

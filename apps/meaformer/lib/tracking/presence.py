@@ -12,7 +12,7 @@ from scipy import ndimage
 
 from meaformer.lib.core.geometry import Floats
 from meaformer.lib.core.region import Mask
-from meaformer.lib.tracking.appearance import Appearance, compare, grown, spread
+from meaformer.lib.tracking.appearance import Appearance, compare, cores, grown, joined_to, spread
 from meaformer.lib.tracking.lesion_sets import sphere_radius_mm
 from meaformer.lib.tracking.surroundings import Surroundings
 
@@ -59,8 +59,8 @@ def look_for(around: Surroundings) -> Sighting:
         sites = [_site(lesion, looks.unchanged, doubtful=True)] if stayed else []
     elif ((looks.like | looks.unchanged) & looks.body).sum() > WHOLE * looks.body.sum():
         # Thin parts, and parts that never looked like the rest, are still the lesion.
-        mask = _joined_to(lesion, looks.like | looks.unchanged)
-        sites = [_site(mask, lesion, looks.recoloured)]
+        mask = joined_to(lesion, looks.like | looks.unchanged)
+        sites = [_site(mask, lesion, looks.doubtful)]
     else:
         sites = _remnants(around, looks)
     return Sighting(tuple(sites), looks.obscured)
@@ -70,25 +70,14 @@ def _site(mask: Mask, seed_within: Mask, doubtful: bool) -> Site:
     return Site(mask, _highest(ndimage.distance_transform_edt(mask) * seed_within), doubtful)
 
 
-def _cores(like: Mask) -> tuple[np.ndarray, int]:
-    """Cutting one-voxel bridges keeps noise and misaligned edges from joining parts together."""
-    return ndimage.label(ndimage.binary_erosion(like, border_value=1))
-
-
-def _joined_to(lesion: Mask, like: Mask) -> Mask:
-    cores, _ = _cores(like)
-    joined = np.isin(cores, np.unique(cores[lesion & (cores > 0)]))
-    return ndimage.binary_dilation(joined | (like & lesion), iterations=2, mask=like)
-
-
 def _remnants(around: Surroundings, looks: Appearance) -> list[Site]:
     """Largest first. Any after the first would make a split, and so must be sure."""
-    cores, count = _cores(looks.like)
+    parts, count = cores(looks.like)
     near = looks.distance_mm <= STRAY_MM
-    sizes = np.bincount(cores[near], minlength=count + 1)[1:]
+    sizes = np.bincount(parts[near], minlength=count + 1)[1:]
     sites: list[Site] = []
     for label in np.argsort(-sizes)[: min((sizes > 0).sum(), MOST_SITES)] + 1:
-        mask = ndimage.binary_dilation(cores == label, iterations=2, mask=looks.like)
+        mask = ndimage.binary_dilation(parts == label, iterations=2, mask=looks.like)
         if sites and mask.sum() < SMALLEST_FRAGMENT * sites[0].mask.sum():
             continue
         depth_mm = ndimage.distance_transform_edt(mask, around.grid.step_mm)
@@ -96,7 +85,7 @@ def _remnants(around: Surroundings, looks: Appearance) -> list[Site]:
         fills = (mask & looks.body).sum() > FILLED * looks.body.sum()
         proof = np.inf if fills else _proof_of_lump(around, looks, mask, seed, depth_mm[seed])
         if proof >= (1 if sites else _proof_needed(around, mask)):
-            sites.append(Site(mask, seed, doubtful=proof < 1 or looks.recoloured))
+            sites.append(Site(mask, seed, doubtful=proof < 1 or looks.doubtful))
     return sites
 
 

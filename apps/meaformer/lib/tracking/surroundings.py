@@ -17,7 +17,7 @@ from meaformer.lib.core.volume import Volume
 from meaformer.lib.tracking.regions import box_mm, covers, points_in
 from meaformer.lib.tracking.registration.fitting import fit_field
 from meaformer.lib.tracking.registration.grid import Grid
-from meaformer.lib.tracking.registration.resampling import resample, shared_voxel_mm
+from meaformer.lib.tracking.registration.resampling import corners, resample, shared_voxel_mm
 from meaformer.lib.tracking.registration.texture import Texture, agreement, read
 from meaformer.lib.tracking.registration.transform import Transform
 
@@ -59,6 +59,9 @@ def align_around(
     step_mm = max(((high - low).max() + 2 * margin_mm) / MOST_STEPS, FINEST_MM)
     grid = Grid.covering(low - margin_mm, high + margin_mm, step_mm)
     lesion = _drawn_on(grid, [region])
+    if not lesion.any():  # It is so thin that it slipped between the grid's points.
+        xyz = np.rint((points_in(region) - grid.origin_mm) / step_mm).astype(int)
+        lesion[*xyz.T[::-1]] = True
     neighbours = _drawn_on(grid, [other for other in lesions if other is not region])
     clearance_mm = ndimage.distance_transform_edt(~(lesion | neighbours), step_mm)
     hidden = torch.from_numpy(clearance_mm < 2 + voxel_mm.max() / 2).to(device)
@@ -95,12 +98,12 @@ def align_around(
 
 def _drawn_on(grid: Grid, regions: Sequence[Region]) -> Mask:
     drawn, points_mm = np.zeros(grid.size_xyz[::-1], bool), grid.points_mm()
-    for region in regions:
-        low, high = box_mm(region)
-        if (low < grid.end_mm).all() and (high > grid.origin_mm).all():
-            drawn |= covers(region, points_mm)
-            # A region thinner than the grid's step could slip between its points.
-            xyz = np.rint((points_in(region)[0] - grid.origin_mm) / grid.step_mm).astype(int)
-            if (xyz >= 0).all() and (xyz < grid.size_xyz).all():
-                drawn[*xyz[::-1]] = True
+    if not regions:
+        return drawn
+    grid_kji = regions[0].geometry.mm_to_ijk(corners(grid.origin_mm, grid.end_mm))[:, ::-1]
+    starts = np.array([region.corner_kji for region in regions])
+    stops = starts + [region.voxels.shape for region in regions]
+    near = (starts - 1 < grid_kji.max(axis=0)) & (stops > grid_kji.min(axis=0))
+    for index in np.flatnonzero(near.all(axis=1)):
+        drawn |= covers(regions[index], points_mm)
     return drawn
