@@ -17,6 +17,8 @@ OTHER_TISSUE_HU = 250
 LEAST_AGREEMENT = 0.4
 # On the scale of `likeness`, this much is some third tissue.
 FOREIGN = 3.0
+# Blur pulls a ball's half-way contour inwards, so its edge is drawn a little lower.
+EDGE = 0.42
 PART_OF_A_LUMP = 1.5
 SAME_DICE = 0.75
 
@@ -75,8 +77,8 @@ def compare(around: Surroundings) -> Appearance | None:
     now /= gain
     now[now > FOREIGN] = 0
     was_like = (was > 0.5) & (was < FOREIGN)
-    half_peak = 0.5 * np.clip(np.quantile(now[lesion], 0.99), 0.5, 1.1)
-    like = now > max(half_peak, min(2 * spread(now[host]), 0.5))
+    edge = EDGE * np.clip(np.quantile(now[lesion], 0.99), 0.5, 1.1)
+    like = now > max(edge, min(2 * spread(now[host]), 0.5))
     like &= ~_neighbours_ground(around, was_like, distance_mm)
     explained = _explained(around, was > 0.4, clear, rim_mm)
     rest = _changed_rest(around, was_like, like)
