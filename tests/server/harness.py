@@ -99,7 +99,8 @@ def running_server(studies, workspace, *options, **environment):
     log = workspace.with_name(f"{workspace.name}.log")
     log.parent.mkdir(parents=True, exist_ok=True)
     log.write_text("")
-    arguments = ["serve", "--studies", studies, "--workspace", workspace, "--port", 0, *options]
+    arguments = ["serve", "--studies", studies, "--workspace", workspace, "--port", 0]
+    arguments += ["--retrain-after", 0, *options]
     process = _FORKS.Process(target=_serve, args=(list(map(str, arguments)), log, environment))
     process.start()
 

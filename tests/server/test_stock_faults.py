@@ -13,12 +13,23 @@ import numpy as np
 import pydicom
 import pytest
 import requests
+from hypothesis import given
+from hypothesis import strategies as st
 from pydicom.sr.codedict import codes
 
 from meaformer.lib.io.masks import encode_mask
 from tests.server.cases import archived, as_file, dicom_case, refused, saved_labels
 from tests.server.harness import running_server, wait_for
 from tests.server.relay import running_relay
+
+NUMBERS = st.integers(-2, 70) | st.integers() | st.floats()
+VALUES = st.recursive(
+    st.none() | NUMBERS | st.text(st.characters()) | st.lists(NUMBERS, min_size=3, max_size=6),
+    lambda inner: st.lists(inner) | st.dictionaries(st.sampled_from(["name", "idx"]), inner),
+    max_leaves=6,
+)
+KEYS = "foreground background roi node label baseline label_info client_id result_extension"
+PARAMS = st.dictionaries(st.sampled_from(KEYS.split()), VALUES, max_size=2)
 
 
 @pytest.fixture
@@ -355,6 +366,15 @@ class TestErrorsAndIndex:
     def test_a_bad_request_is_told_why(self, files, model, params, status, words):
         reply = files.server.request("POST", f"/infer/{model}?image=clear", data={"params": params})
         refused(reply, status, words)
+
+    @given(params=PARAMS, model=st.sampled_from(["meaformer_slice", "longitudinal", None]))
+    def test_no_params_are_a_fault_of_the_server(self, deploy, params, model):
+        server = deploy("files").server
+        if model:
+            reply = server.infer("clear", model, "all", **params)
+        else:
+            reply = server.save("clear", np.eye(8, 64 * 64), tag="draft", **params)
+        assert reply.status_code < 500
 
     def test_junk_files_are_no_samples(self, files):
         images = set(files.server.get("/datastore/", output="all").json()["objects"])

@@ -17,6 +17,12 @@ def command(
     model: ModelOption = None,
     device: DeviceOption = None,
     cache_mb: Annotated[int, Option(min=1, help="Memory for open scans.")] = 2048,
+    retrain_after: Annotated[
+        int, Option(min=0, help="Train again after this many new labels; 0 never does.")
+    ] = 20,
+    retrain_updates: Annotated[
+        int, Option(min=1, help="The length of each retraining, in batches.")
+    ] = 1500,
     host: Annotated[
         str, Option(help="Any but loopback needs MEAFORMER_TOKEN or --oidc-issuer.")
     ] = "127.0.0.1",
@@ -43,6 +49,8 @@ def command(
         "model": str(model or ""),
         "device": device or "",
         "cache_mb": str(cache_mb),
+        "retrain_after": str(retrain_after),
+        "retrain_updates": str(retrain_updates),
         "allow_host": ",".join([*(allow_host or []), host]),
         "allow_origin": ",".join(allow_origin or []),
         "oidc_issuer": oidc_issuer,

@@ -1,17 +1,20 @@
 """The web application. It speaks MONAI Label's protocol through routes of its own."""
 
+import gc
 import logging
 import secrets
 import warnings
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
+import highdicom
 from anyio import to_thread
 from fastapi import FastAPI, Request
 from fastapi.exceptions import RequestValidationError
 from fastapi.middleware.cors import CORSMiddleware
 from fastapi.responses import JSONResponse
 from monailabel.config import settings as stock_settings
+from pydicom.uid import SegmentationStorage
 
 from meaformer.infers.task import faults_in_words
 from meaformer.main import MeaFormerApp
@@ -23,6 +26,10 @@ from meaformer.server.viewer import add_viewer
 # Requests that wait for a slow archive must leave threads for those that do not.
 THREADS = 256
 _LIBRARIES_THAT_QUOTE_DATA = ("pydicom", "highdicom", "urllib3", "nibabel", "python_multipart")
+
+# highdicom's first object loads the standard's tables, and no other thread runs meanwhile. That
+# is better done now than in the middle of someone's click.
+highdicom.SOPClass("1.2", "1.2", 1, "1.2", SegmentationStorage, 1, "SEG")
 
 
 def create_api(app: MeaFormerApp) -> FastAPI:
@@ -36,6 +43,7 @@ def create_api(app: MeaFormerApp) -> FastAPI:
         to_thread.current_default_thread_limiter().total_tokens = THREADS
         app.server_mode(True)
         app.on_init_complete()
+        gc.freeze()  # Or each full collection would pause a request to walk the libraries.
         yield
 
     # The pages that document an API load their scripts from other hosts.

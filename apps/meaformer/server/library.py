@@ -62,9 +62,9 @@ class Library:
         with suppress(queue.Full):
             self._wanted.put_nowait(image)
 
-    def marked(self) -> set[str]:
-        """The images with outlines from outside this workspace."""
-        return self._studies.labelled()
+    def marked(self, calipers: bool = False) -> set[str]:
+        """The images with outlines, or also with `calipers` an SR, from outside this workspace."""
+        return self._studies.marked(calipers)
 
     def marks(self, image: str) -> Marks:
         if self.uploads.image(image):

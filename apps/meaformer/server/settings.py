@@ -31,6 +31,8 @@ class Settings:
     model: Path | None = None
     device: str | None = None
     cache_mb: int = 2048
+    retrain_after: int = 20
+    retrain_updates: int = 1500
     allow_host: tuple[str, ...] = ()
     allow_origin: tuple[str, ...] = ()
     oidc_issuer: str = ""
@@ -83,6 +85,8 @@ class Settings:
             "model": Path,
             "device": str,
             "cache_mb": int,
+            "retrain_after": int,
+            "retrain_updates": int,
             "allow_host": listed,
             "allow_origin": listed,
             "oidc_issuer": str,

@@ -69,10 +69,11 @@ class DicomStudies:
     def load(self, info: ImageInfo) -> Volume:
         return self.archive.volume(info.study_uid, info.id)
 
-    def labelled(self) -> set[str]:
-        outlines = [x for kind in OUTLINES for x in self.archive.series({"Modality": kind})]
+    def marked(self, calipers: bool) -> set[str]:
+        kinds = [*OUTLINES, "SR"] if calipers else OUTLINES
+        results = [x for kind in kinds for x in self.archive.series({"Modality": kind})]
         with ThreadPoolExecutor(4) as pool:
-            return set().union(*pool.map(self._sources_of, outlines))
+            return set().union(*pool.map(self._sources_of, results))
 
     def marks(self, info: ImageInfo, volume: Volume) -> Marks:
         """Every SEG, RTSTRUCT and SR on this series. One that is faulty costs only itself."""

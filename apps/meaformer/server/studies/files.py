@@ -67,7 +67,7 @@ class FileStudies:
         assert info.file
         return read_image(info.file)
 
-    def labelled(self) -> set[str]:
+    def marked(self, calipers: bool) -> set[str]:
         return set(self._labels())
 
     def marks(self, info: ImageInfo, volume: Volume) -> Marks:

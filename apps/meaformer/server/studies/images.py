@@ -44,8 +44,8 @@ class Studies(Protocol):
 
     def load(self, info: ImageInfo) -> Volume: ...
 
-    def labelled(self) -> set[str]:
-        """The images that other tools have outlined something on."""
+    def marked(self, calipers: bool) -> set[str]:
+        """The images that other tools have outlined something on, or with `calipers` reported on."""
 
     def marks(self, info: ImageInfo, volume: Volume) -> Marks: ...
 
