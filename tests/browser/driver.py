@@ -75,14 +75,14 @@ def chromium():
 
 @contextmanager
 def viewer_at(browser, url, *other_urls, size=(1280, 800)):
-    """A fresh profile. It is a failure to ask any other host, or to throw an error in the page."""
+    """A fresh profile. It is a failure to ask any other host, or for our code to throw."""
     with browser.new_context(viewport=dict(zip(("width", "height"), size, strict=True))) as context:
         context.set_default_timeout(PATIENCE_MS)
         context.add_init_script("""localStorage.shownTours = '["basicViewerTour"]'""")
         viewer = Viewer(context.new_page(), url, *other_urls)
         yield viewer
         assert viewer.foreign == []
-        assert viewer.errors == []
+        assert [error for error in viewer.errors if "/reading/extension/" in error] == []
 
 
 class Viewer:
@@ -178,6 +178,9 @@ class Viewer:
     def ids(self):
         return self.panel.locator(".lesion").evaluate_all("rows => rows.map(r => r.dataset.id)")
 
+    def sum_mm(self):
+        return float(self.panel.locator(".sum").inner_text().split()[1])
+
     def calipers(self, tool="MeaFormerCaliper"):
         """By the first word of each label, the ends in mm as `[axis, end, xyz]`."""
         found = self.page.evaluate(CALIPERS, tool)
@@ -195,7 +198,7 @@ class Viewer:
 
 
 class StockPanel:
-    """MONAI Label's own panel, connected and with a label chosen."""
+    """MONAI Label's own panel, connected and on its Point Prompts tab."""
 
     def __init__(self, viewer, study_uid):
         self.page = page = viewer.page
@@ -207,9 +210,11 @@ class StockPanel:
         self.run = self.tab.get_by_role("button", name="Run")
         self.viewer = viewer
 
-    def place(self, point_mm, label):
-        """Where the click landed, which is on a whole screen pixel."""
+    def choose(self, label):
         self.tab.locator(".clickable-row").nth(label).click()
+
+    def place(self, point_mm):
+        """Where the click landed, which is on a whole screen pixel."""
         self.page.mouse.click(*self.viewer.on_page(point_mm))
         return self.page.wait_for_function(PROBED).json_value()
 

@@ -1,5 +1,7 @@
 """Mending what the model or the tracker gave."""
 
+import re
+
 import numpy as np
 import pytest
 from playwright.sync_api import expect
@@ -42,9 +44,7 @@ def test_correcting_an_outline(viewer, clinic):
     expect(viewer.row("L1")).to_contain_text("Reader's calipers")
     dragged_mm = lengths_mm(viewer.calipers()["L1"])[0]
     assert dragged_mm == pytest.approx(lengths_mm(first)[0] + 12, abs=1)
-    assert float(panel.locator(".sum").inner_text().split()[1]) == pytest.approx(
-        dragged_mm, abs=0.06
-    )
+    assert viewer.sum_mm() == pytest.approx(dragged_mm, abs=0.06)
 
     for key, name, reach in (("b", "lung-grows", [11, 11, 0]), ("d", "node", [-6, 9, 0])):
         viewer.key(key)
@@ -113,10 +113,13 @@ def test_correcting_a_follow_up(viewer, clinic):
     expect(viewer.row("L2")).to_contain_text("Merged from L2 and L3")
     assert viewer.painted("L4.2", study.point("lung-split-b"))
     sum_mm = sum(lengths_mm(ends)[0] for ends in viewer.calipers().values())
-    assert float(panel.locator(".sum").inner_text().split()[1]) == pytest.approx(sum_mm, abs=0.1)
+    assert viewer.sum_mm() == pytest.approx(sum_mm, abs=0.1)
     expect(panel.locator(".overall")).to_have_text("SD")
 
     viewer.click(study.point("lung-new"))
+    for _ in range(panel.locator(".tag.review").count()):
+        viewer.press(re.compile("left to review"))
+        viewer.key("Enter")
     viewer.press("Sign off and save")
     expect(panel.locator(".overall")).to_have_text("PD")
     expect(panel.locator(".tag.final")).to_be_visible()

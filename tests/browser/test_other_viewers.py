@@ -18,6 +18,8 @@ from tests.viewer.panel import Panel
 
 pytestmark = pytest.mark.browser
 
+GUIDE = Path(__file__).parents[2] / "docs/own-ohif.md"
+
 
 class SinglePage(SimpleHTTPRequestHandler):
     def translate_path(self, path):
@@ -49,7 +51,7 @@ def own_ohif(need, clinic, other_origin, tmp_path_factory):
     config = {
         "routerBasename": "/",
         "extensions": [],
-        "modes": [f"{url}/reading/extension/mode.js"],
+        "modes": [],
         "investigationalUseDialog": {"option": "never"},
         "defaultDataSourceName": "archive",
         "dataSources": [
@@ -61,7 +63,9 @@ def own_ohif(need, clinic, other_origin, tmp_path_factory):
         ],
     }
     pages = folder / "package/dist"
-    (pages / "app-config.js").write_text(f"window.config = {json.dumps(config)};")
+    lines = GUIDE.read_text("utf-8").split("```js")[1].split("```")[0]
+    lines = lines.replace("http://localhost:8000", url)
+    (pages / "app-config.js").write_text(f"window.config = {json.dumps(config)};{lines}")
     address = ("127.0.0.1", int(other_origin.rpartition(":")[2]))
     with ThreadingHTTPServer(address, partial(SinglePage, directory=pages)) as server:
         threading.Thread(target=server.serve_forever, daemon=True).start()
@@ -122,7 +126,8 @@ def test_our_mode_works_in_a_sites_own_ohif(browser, clinic, saved, own_ohif):
 def test_the_stock_panel_segments_a_click(viewer, clinic, measurer):
     (study,) = clinic[1]["OTHER"]
     stock = StockPanel(viewer, study.uid)
-    clicked_mm = stock.place(study.point("lung-grows"), label=1)
+    stock.choose(label=1)
+    clicked_mm = stock.place(study.point("lung-grows"))
     stock.run.click()
     expected = measurer.measure(
         read_image(study.folder), click=np.rint(study.geometry.mm_to_ijk(clicked_mm))

@@ -17,7 +17,7 @@ LESIONS = {"L1": "lung-grows", "L2": "liver-shrinks", "L3": "node"}
 NAME = '<img src=x onerror="window.ran=1">&amp;'
 
 
-@pytest.fixture(params=["folder", "Orthanc, feet first and numbered backwards"])
+@pytest.fixture(params=["folder", "Orthanc: flipped, tilted, numbered backwards"])
 def site(request, need, tmp_path):
     if request.param == "folder":
         yield request.getfixturevalue("clinic")
@@ -25,7 +25,7 @@ def site(request, need, tmp_path):
     need(HAS_ORTHANC, "Orthanc with its DICOMweb plugin")
     studies = tmp_path / "studies"
     patients = {
-        "ANNA": write_studies(studies, "ANNA", feet_first=True, descending=True),
+        "ANNA": write_studies(studies, "ANNA", feet_first=True, descending=True, tilt_degrees=10),
         "OTHER": write_studies(studies, "OTHER", seed=1, visits=1),
     }
     with ExitStack() as running:
@@ -83,6 +83,7 @@ def test_a_baseline_and_its_follow_up(browser, site):
         viewer.ready()
         expect(viewer.row("L3").locator(".title")).to_have_text(f"L3 {NAME}")
         before = saved_lesions(server, baseline)
+        viewer.wait_for_slice(before["L1"].measurement.long_axis.ends_mm[0])
         check_screen(viewer, baseline, before)
         assert page.evaluate("window.ran") is None
 
@@ -110,7 +111,7 @@ def test_a_baseline_and_its_follow_up(browser, site):
         after = saved_lesions(server, follow_up)
         check_screen(viewer, follow_up, after)
         sum_mm = sum(round(lesion.long_axis_mm, 2) for lesion in after.values())
-        shown_mm = float(panel.locator(".sum").inner_text().split()[1])
+        shown_mm = viewer.sum_mm()
         assert shown_mm == pytest.approx(sum_mm, abs=0.06)
 
         with page.expect_popup() as popup:

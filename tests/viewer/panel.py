@@ -2,6 +2,9 @@
 
 import json
 
+import numpy as np
+
+from meaformer.lib.core.region import Region
 from meaformer.lib.measuring.masks import measure_region
 from meaformer.server.viewer.sheet import Outline
 
@@ -55,9 +58,13 @@ class Panel:
     def lesion(self, lesion_id):
         return Outline(**self.entries[lesion_id]["outline"]).lesion(self.study.geometry)
 
-    def put(self, lesion_id, name, /, **fields):
+    def put(self, lesion_id, name, /, part=np.s_[:], **fields):
         """Enter a true outline, so that a test of the rules does not hang on the model."""
-        lesion = measure_region(self.study.region(name), self.study[name].node)
+        true = self.study.region(name)
+        voxels = np.zeros_like(true.voxels)
+        voxels[part] = true.voxels[part]
+        region = Region.from_mask(true.geometry, voxels, true.corner_kji)
+        lesion = measure_region(region, self.study[name].node)
         entries = self.entries
         entries[lesion_id] = {
             "id": lesion_id,

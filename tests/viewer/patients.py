@@ -1,7 +1,7 @@
 """Generated patients as DICOM, for the tests of the reading panel."""
 
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
 
 import numpy as np
@@ -16,6 +16,8 @@ from meaformer.lib.phantoms.patient import generate_patient
 SHAPE_KJI = (64, 192, 192)
 PLAIN = EVERY_EVENT[:3]
 """Three lesions that persist: in the lung, in the liver, and a node."""
+
+_generated = cache(generate_patient)
 
 
 @dataclass(eq=False)
@@ -48,8 +50,10 @@ class Study:
         return 2 * (true & found).sum() / (true.sum() + found.sum())
 
 
-def write_studies(folder, patient_id, seed=0, visits=2, courses=PLAIN, **order):
-    patient = generate_patient(seed, visits, shape_kji=SHAPE_KJI, courses=courses)
+def write_studies(folder, patient_id, *, visits=2, descending=False, feet_first=False, **story):
+    """`story` is passed to `generate_patient`."""
+    patient = _generated(visits=visits, **{"shape_kji": SHAPE_KJI, "courses": PLAIN, **story})
+    order = {"descending": descending, "feet_first": feet_first}
     studies = []
     for number, visit in enumerate(patient.visits):
         place = folder / patient_id / str(number)

@@ -1,5 +1,6 @@
 """A reader's changes to the links, on true outlines."""
 
+import numpy as np
 import pytest
 
 BASELINE = {
@@ -57,6 +58,17 @@ def test_a_merge_is_measured_once_under_the_target_and_can_be_parted_again(panel
     assert panel.response["sum_mm"] == pytest.approx(sum(lengths), abs=0.02)
     assert panel.do("link", id="L3", parents=["L2"]) == "L2"
     assert panel.entries["L3"]["status"] == "not_assessed"
+
+
+def test_merging_two_outlined_lesions_measures_the_whole(panel):
+    whole_mm = panel.lesion("L2").long_axis_mm
+    panel.put("L2", "liver-merged", np.s_[..., :9], parents=["L2"])
+    panel.put("L3", "liver-merged", np.s_[..., 10:], parents=["L3"])
+    assert "do not meet" in panel.refusal("link", id="L2", parents=["L2", "L3"])
+    panel.put("L3", "liver-merged", np.s_[..., 9:], parents=["L3"])
+    panel.do("link", id="L2", parents=["L2", "L3"])
+    assert "L2" not in panel.entries
+    assert panel.lesion("L3").long_axis_mm == pytest.approx(whole_mm)
 
 
 def test_placing_a_missing_lesion_on_another_merges_them(panel):

@@ -81,6 +81,25 @@ def test_changing_the_baseline_after_its_follow_up_is_not_silent(panel_of):
     assert not panel.opened["as_saved"]
 
 
+def test_an_empty_read_never_becomes_a_baseline(panel_of):
+    panel = panel_of("emptied")
+    assert "nothing to save" in panel.post("save", based_on=0).json()["detail"]
+    panel.put("L1", "node")
+    panel.save()
+    assert panel_of("emptied", 1, "blank").view["sheet"]["prior"] == panel.study.image
+    panel.do("delete", id="L1")
+    assert "Withdrawn" in panel.save()["words"]
+    assert panel_of("emptied", 1).view["sheet"]["prior"] is None
+
+
+def test_another_tools_outlines_are_offered_and_not_imposed(panel_of):
+    panel = panel_of("marked")
+    assert (panel.entries, panel.opened["importable"]) == ({}, ["Theirs"])
+    panel = panel_of("marked", start="imported")
+    (lesion_id,) = panel.entries
+    assert panel.study.dice("node", panel.lesion(lesion_id).region) == 1
+
+
 def test_the_next_case_is_another_unread_one(baseline, server, clinic):
     chosen = server.request("POST", "/reading/next", json={"after": baseline.study.image}).json()
     studies = {study.image: study.uid for visits in clinic[1].values() for study in visits}

@@ -25,15 +25,6 @@ def _replaced(sheet: Sheet, entry: Entry) -> Outcome:
     return sheet.with_entry(entry), entry
 
 
-def _accepted(entry: Entry) -> Entry:
-    return entry.but(origin=Origin.ACCEPTED if entry.pending else entry.origin, note=None)
-
-
-def _reparented(case: Case, entry: Entry, parents: tuple[str, ...]) -> Entry:
-    changes = {"parents": tuple(dict.fromkeys(parents)), "link_confidence": 1.0, "state": None}
-    return outlining.on_recist_slice(case, _accepted(entry).but(**changes), entry)
-
-
 class Prompting(Model):
     type: Literal["prompt"]
     tool: Literal["click", "include", "exclude", "box", "line", "move", "split"]
@@ -54,7 +45,7 @@ class Prompting(Model):
             raise InputError("Only a lesion of the prior study can be split.")
         if under and under is not entry:
             # That lesion is this one too: a merge, or a fragment, or no new lesion after all.
-            joined = _reparented(case, under, under.parents + entry.parents)
+            joined = linking.reparented(case, under, under.parents + entry.parents)
             rest = [e for e in sheet.entries if self.tool == "split" or e is not entry]
             return _replaced(sheet.but(entries=tuple(rest)), joined)
         if self.tool == "move":
@@ -176,11 +167,7 @@ class Relink(Model):
     def apply(self, case: Case, sheet: Sheet) -> Outcome:
         if unknown := set(self.parents) - set(case.priors):
             raise InputError(f"The prior study has no lesion {min(unknown)}.")
-        old = sheet.entry(self.id)
-        outlining.lesion_of(case, old)
-        entry = _reparented(case, old, self.parents)
-        gained = set(self.parents) - set(old.parents)
-        return linking.taken_over(sheet.with_entry(entry), gained), entry
+        return linking.relinked(case, sheet, sheet.entry(self.id), self.parents)
 
 
 class Mark(Model):
@@ -195,7 +182,7 @@ class Mark(Model):
             choices = f"Choose from: {', '.join(allowed.values())}." if allowed else ""
             raise InputError(f"That does not apply to {entry.id}. {choices}".strip())
         if self.verdict in ("present", "equivocal", "progression") and entry.outline:
-            return _replaced(sheet, _accepted(entry).but(state=self.verdict))
+            return _replaced(sheet, entry.accepted().but(state=self.verdict))
         # The verdict is on each prior lesion that this one stood for, and the outline goes.
         rest = [other for other in sheet.entries if other is not entry]
         continued = {parent for other in rest for parent in other.parents}
@@ -234,7 +221,7 @@ class Accept(Model):
     id: str
 
     def apply(self, case: Case, sheet: Sheet) -> Outcome:
-        entry = _accepted(sheet.entry(self.id))
+        entry = sheet.entry(self.id).accepted()
         if entry.outline:
             flags = tuple(flag for flag in entry.outline.flags if flag is not Flag.NEEDS_REVIEW)
             entry = entry.but(outline=entry.outline.but(flags=flags))
@@ -247,7 +234,7 @@ class AcceptClear(Model):
     type: Literal["accept_clear"]
 
     def apply(self, case: Case, sheet: Sheet) -> Outcome:
-        entries = (e if needs_review(sheet, e) else _accepted(e) for e in sheet.entries)
+        entries = (e if needs_review(sheet, e) else e.accepted() for e in sheet.entries)
         return sheet.but(entries=tuple(entries)), None
 
 
@@ -264,7 +251,7 @@ class SignOff(Model):
     type: Literal["sign_off"]
 
     def apply(self, case: Case, sheet: Sheet) -> Outcome:
-        if waiting := [entry.id for entry in sheet.entries if entry.pending]:
+        if waiting := [e.id for e in sheet.entries if e.pending or needs_review(sheet, e)]:
             raise InputError(f"Accept or correct {', '.join(waiting)} before signing off.")
         return sheet.but(signed_off=True), None
 

@@ -6,16 +6,16 @@ from functools import cached_property
 from typing import NamedTuple
 
 from meaformer.lib.core.errors import InputError
-from meaformer.lib.core.evolution import EvolutionGraph, Finding, Status, Visit
+from meaformer.lib.core.evolution import EvolutionGraph, Finding, Visit
 from meaformer.lib.core.lesion import Lesion
 from meaformer.lib.response import assess_graph
 from meaformer.lib.response.lineage import Counted
 from meaformer.lib.store.reads import Provenance, Read
 from meaformer.lib.tracking.lineage import links_from_pairs
 from meaformer.server.site import Site
+from meaformer.server.stock_reads import GONE
 from meaformer.server.viewer.sheet import Entry, Outline, Sheet
 
-GONE = (Status.NOT_FOUND, Status.DISAPPEARED)
 # What the store keeps for us beside each finding.
 EXTRA = {"prompt", "own_calipers", "link_confidence"}
 

@@ -3,6 +3,7 @@
 from meaformer.lib.core.evolution import Kind, Status
 from meaformer.lib.store.reads import Origin
 from meaformer.lib.tracking.lineage import inherit_ids, next_id
+from meaformer.server.viewer import outlining
 from meaformer.server.viewer.case import Case
 from meaformer.server.viewer.sheet import Entry, Sheet, point
 
@@ -13,19 +14,38 @@ def free_id(case: Case, sheet: Sheet) -> str:
     return next_id([*sheet.used_ids, *case.last_seen, *(entry.id for entry in sheet.entries)])
 
 
-def taken_over(sheet: Sheet, parents: set[str]) -> Sheet:
-    """Drop the tracker's proposals for `parents`, which the reader has found elsewhere.
+def reparented(case: Case, entry: Entry, parents: tuple[str, ...]) -> Entry:
+    changes = {"parents": tuple(dict.fromkeys(parents)), "link_confidence": 1.0, "state": None}
+    return outlining.on_recist_slice(case, entry.accepted().but(**changes), entry)
 
-    An outline that the reader had accepted stays, and is then one fragment of two.
+
+def relinked(case: Case, sheet: Sheet, old: Entry, parents: tuple[str, ...]) -> tuple[Sheet, Entry]:
+    """`old` as what became of `parents`, which are taken from the entries that had them.
+
+    In a merge, their outlines beside it join it. Otherwise an outline that the reader had
+    accepted stays, as a second fragment.
     """
+    lesion, gained = outlining.lesion_of(case, old), set(parents) - set(old.parents)
+    merging = bool(old.parents) and set(old.parents) < set(parents)
+    joining = [
+        other
+        for other in sheet.entries
+        if merging and other.outline and gained & set(other.parents)
+        if outlining.adjacent(lesion, case.lesion(other.outline))
+    ]
+    entry = reparented(case, old, parents + tuple(p for other in joining for p in other.parents))
+    if joining:
+        entry = outlining.joined(case, entry, joining)
     entries = []
-    for entry in sheet.entries:
-        kept = tuple(parent for parent in entry.parents if parent not in parents)
-        if not entry.pending or kept == entry.parents:
+    for other in sheet.entries:
+        kept = tuple(parent for parent in other.parents if parent not in gained)
+        if other is old:
             entries.append(entry)
-        elif kept:
-            entries.append(entry.but(parents=kept))
-    return sheet.but(entries=tuple(entries))
+        elif kept == other.parents or not (merging or other.pending):
+            entries.append(other)
+        elif kept and other not in joining:
+            entries.append(other.but(parents=kept))
+    return sheet.but(entries=tuple(entries)), entry
 
 
 def reconciled(case: Case, sheet: Sheet) -> Sheet:

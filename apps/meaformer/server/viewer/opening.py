@@ -11,7 +11,7 @@ from meaformer.server.viewer.linking import reconciled
 from meaformer.server.viewer.progress import Progress
 from meaformer.server.viewer.sheet import Sheet
 
-Start = Literal["saved", "proposals", "blank"]
+Start = Literal["saved", "proposals", "imported", "blank"]
 
 
 class Opened(NamedTuple):
@@ -32,7 +32,7 @@ def open_sheet(site: Site, image: str, start: Start, progress: Progress) -> Open
         progress("Loading the prior study", 0)
         read = site.propose(image, progress=progress).read
     else:
-        imported = None if prior or start == "blank" else site.imported(image, skipped)
+        imported = site.imported(image, skipped) if start == "imported" else None
         read = imported or Read(site.blank_visit(image), {}, prior=prior)
 
     case, given = Case(site, image, read.prior), sheet_of(read)
@@ -40,9 +40,18 @@ def open_sheet(site: Site, image: str, start: Start, progress: Progress) -> Open
     as_saved = bool(saved and read is saved.read and sheet.entries == given.entries)
     doubtful_first = sorted(sheet.entries, key=lambda e: not (e.pending and needs_review(sheet, e)))
     notices = [*(f"Left out: {why}" for why in skipped), *_notices(site, case, sheet, prior)]
-    if not saved and not prior and sheet.entries:
-        notices.append("These outlines are from another tool. Delete any that is not a lesion.")
+    if start == "imported":
+        notices.append("These are from another tool. Delete any that is not a lesion.")
     return Opened(case, sheet.but(entries=tuple(doubtful_first)), saved, as_saved, notices)
+
+
+def importable(site: Site, image: str) -> list[str]:
+    """What other tools have marked on a first study. It may be organs, so it is only offered."""
+    if site.store.versions(image) or site.prior_of(image):
+        return []
+    marks = site.library.marks(image)
+    names = [outline.name for outline in marks.outlines] + [axes.name for axes in marks.axes]
+    return [*dict.fromkeys(name or "unnamed" for name in names)]
 
 
 def saved_in_study(site: Site, study_uid: str) -> list[str]:

@@ -14,12 +14,14 @@ from meaformer.lib.core.region import Region
 from meaformer.lib.measuring.masks import extent_flags, measure_region
 from meaformer.lib.response.lineage import names_node
 from meaformer.lib.store.reads import Origin
+from meaformer.lib.tracking.followup import SAME_LESION_OVERLAP
+from meaformer.lib.tracking.regions import shared_fraction
+from meaformer.server.label_maps import pieces, union
 from meaformer.server.viewer.case import Case
 from meaformer.server.viewer.sheet import Entry, Outline, Point, Prompt, point
 
 SHORTEST_CALIPER_MM = 0.5
-# Two outlines are of one lesion when they share this much of the smaller.
-SAME_LESION_SHARE = 0.5
+ADJACENT_MM = 5
 
 
 def is_node(case: Case, entry: Entry) -> bool:
@@ -29,15 +31,26 @@ def is_node(case: Case, entry: Entry) -> bool:
 
 
 def overlapping(one: Region, other: Region) -> bool:
-    low = np.maximum(one.corner_kji, other.corner_kji)
-    high = np.minimum(*([side.stop for side in region.box] for region in (one, other)))
-    if (high <= low).any():
-        return False
-    a, b = (
-        region.voxels[tuple(map(slice, low - region.corner_kji, high - region.corner_kji))]
-        for region in (one, other)
-    )
-    return (a & b).sum() >= SAME_LESION_SHARE * min(one.voxels.sum(), other.voxels.sum())
+    return shared_fraction(one, other) >= SAME_LESION_OVERLAP
+
+
+def adjacent(one: Lesion, other: Lesion) -> bool:
+    reach_mm = (one.long_axis_mm + other.long_axis_mm) / 2 + ADJACENT_MM
+    return bool(np.linalg.norm(one.center_mm - other.center_mm) <= reach_mm)
+
+
+def joined(case: Case, entry: Entry, others: list[Entry]) -> Entry:
+    """Outlines that meet, measured as one."""
+    lesions = [lesion_of(case, each) for each in (entry, *others)]
+    region = union([lesion.region for lesion in lesions])
+    if len([*pieces(region)]) >= sum(len([*pieces(lesion.region)]) for lesion in lesions):
+        raise InputError(
+            f"The outlines of {entry.id} and {others[0].id} do not meet. Add the part between "
+            f"them to {entry.id}, and merge again."
+        )
+    whole = measure_region(region, is_node(case, entry))
+    entry = _with_lesion(entry, replace(whole, model_version=lesions[0].model_version))
+    return entry.but(origin=Origin.EDITED, prompt=Prompt(), own_calipers=False)
 
 
 def measured(case: Case, entry: Entry, prompt: Prompt) -> Entry:

@@ -8,6 +8,7 @@ from fastapi import APIRouter, Body, FastAPI, Request
 from pydantic import Field
 from starlette.responses import HTMLResponse, Response, StreamingResponse
 
+from meaformer.lib.core.errors import InputError
 from meaformer.lib.report.page import render_report
 from meaformer.lib.report.pictures import Window, draw_lesion, draw_site
 from meaformer.lib.response import assess_graph
@@ -17,7 +18,7 @@ from meaformer.server.site import Site
 from meaformer.server.viewer.actions import Action, act
 from meaformer.server.viewer.case import Case
 from meaformer.server.viewer.linking import reconciled
-from meaformer.server.viewer.opening import Start, open_sheet, saved_in_study
+from meaformer.server.viewer.opening import Start, importable, open_sheet, saved_in_study
 from meaformer.server.viewer.pages import add_pages
 from meaformer.server.viewer.progress import Progress, with_progress
 from meaformer.server.viewer.sheet import Model, Outline, Point, Sheet
@@ -62,6 +63,7 @@ def _router(site: Site) -> APIRouter:
                 "receipt": saved and _receipt(saved.version),
                 "as_saved": as_saved,
                 "notices": notices,
+                "importable": [] if sheet.entries else importable(site, image),
                 "has_prior": bool(site.prior_of(image)),
             }
 
@@ -77,8 +79,16 @@ def _router(site: Site) -> APIRouter:
         case = Case(site, body.sheet.image, body.sheet.prior)
         sheet = reconciled(case, body.sheet)
         view = view_of(case, sheet)
+        # Against an empty baseline, every lesion of the next study would be new.
+        empty = not sheet.entries and not sheet.prior
+        if empty and not site.store.latest(sheet.image):
+            raise InputError("There is nothing to save yet. Click a lesion first.")
         saved = site.save(case.read(sheet, request.state.reader), body.based_on)
-        return {"view": view, "receipt": _receipt(saved.version)}
+        receipt = _receipt(saved.version)
+        if empty:
+            site.store.withdraw(sheet.image, request.state.reader)
+            receipt["words"] = "Withdrawn: this study counts as unread. Earlier versions are kept."
+        return {"view": view, "receipt": receipt}
 
     @router.get("/saved")
     def saved(study: str) -> list[str]:

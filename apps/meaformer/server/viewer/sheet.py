@@ -94,8 +94,8 @@ class Prompt(Model):
     click: Point | None = None
     box: tuple[Point, Point] | None = None
     line: tuple[Point, Point] | None = None
-    include: tuple[Point, ...] = Field((), max_length=MAX_CORRECTIONS)
-    exclude: tuple[Point, ...] = Field((), max_length=MAX_CORRECTIONS)
+    include: tuple[Point, ...] = Field(default=(), max_length=MAX_CORRECTIONS)
+    exclude: tuple[Point, ...] = Field(default=(), max_length=MAX_CORRECTIONS)
 
 
 class Entry(Model):
@@ -122,6 +122,9 @@ class Entry(Model):
     @property
     def pending(self) -> bool:
         return self.origin is Origin.PROPOSED
+
+    def accepted(self) -> Self:
+        return self.but(origin=Origin.ACCEPTED if self.pending else self.origin, note=None)
 
     @classmethod
     def of(cls, finding: Finding, **more: object) -> Self:
@@ -156,7 +159,7 @@ class Sheet(Model):
     image: str
     prior: str | None = None
     signed_off: bool = False
-    entries: tuple[Entry, ...] = Field((), max_length=MAX_LABEL_VALUE)
+    entries: tuple[Entry, ...] = Field(default=(), max_length=MAX_LABEL_VALUE)
     used_ids: tuple[str, ...] = ()
     """Those of the patient's saved reads, later ones too. A new lesion takes none of them."""
 

@@ -47,7 +47,7 @@ def view_of(case: Case, sheet: Sheet, selected: str | None = None) -> Json:
             "color": color(numbers[entry.id]),
             **_description(case, sheet, entry, counted.get(entry.id)),
             **_display(case, entry),
-            "warnings": [*overlaps[entry.id], *_warnings(sheet, entry)],
+            "warnings": [*overlaps[entry.id], *_warnings(case, sheet, entry)],
         }
         for entry in sheet.entries
     }
@@ -69,7 +69,7 @@ def color(number: int) -> str:
     """A lesion's colour at every visit. No two numbers share one."""
     if number <= len(_FIRST_COLORS):
         return _FIRST_COLORS[number - 1]
-    rgb = colorsys.hls_to_rgb(number * _GOLDEN_TURN % 1, 0.5 + number % 3 * 0.15, 0.8)
+    rgb = colorsys.hls_to_rgb(number * _GOLDEN_TURN % 1, 0.5 + number % 3 * 0.09, 0.9)
     return "#" + bytes(round(255 * part) for part in rgb).hex()
 
 
@@ -93,11 +93,12 @@ def _link(case: Case, prior: str) -> Json:
 
 def _sum_words(response: Response) -> str:
     if response.sum_mm is None:
-        return "No sum" if response.baseline_mm else "No targets"
-    words = f"Sum {response.sum_mm:.1f} mm"
-    if response.overall and response.from_baseline_percent is not None:
-        words += f", {response.from_baseline_percent:+.1f}% from baseline"
-    return words
+        return "A target is not measured" if response.baseline_mm else "No targets"
+    changes = {"baseline": response.from_baseline_percent} if response.overall else {}
+    if response.nadir_mm != response.baseline_mm:
+        changes["nadir"] = response.from_nadir_percent
+    parts = [f"{change:+.1f}% on {of}" for of, change in changes.items() if change is not None]
+    return ", ".join([f"Sum {response.sum_mm:.1f} mm", *parts])
 
 
 def _description(case: Case, sheet: Sheet, entry: Entry, counted: Counted | None) -> Json:
@@ -118,7 +119,7 @@ def _description(case: Case, sheet: Sheet, entry: Entry, counted: Counted | None
         "counted_axis": "short" if counted and counted.node else "long",
         "status_words": said or _STATUS_WORDS.get(entry.status),
         "history": "; ".join(
-            filter(None, [*_history(case, sheet, entry, counted), entry.outline and said])
+            filter(None, [*_history(case, sheet, entry, counted), said if entry.outline else None])
         ),
         "pending": entry.pending,
         "needs_review": doubtful,
@@ -141,12 +142,17 @@ def _history(case: Case, sheet: Sheet, entry: Entry, counted: Counted | None) ->
     return parts
 
 
-def _warnings(sheet: Sheet, entry: Entry) -> list[str]:
+def _warnings(case: Case, sheet: Sheet, entry: Entry) -> list[str]:
     flags = entry.outline.flags if entry.outline else ()
     worded = [
         flag.words.capitalize() for flag in flags if flag is not Flag.UNDER_10_MM or not sheet.prior
     ]
-    return [*link_doubts(sheet, entry), *worded]
+    unchecked = [
+        f"{name} is still marked for review on {seen.visit.date or 'the prior study'}"
+        for name in entry.parents
+        if (seen := case.last_seen.get(name)) and Flag.NEEDS_REVIEW in seen.lesion.flags
+    ]
+    return [*link_doubts(sheet, entry), *worded, *unchecked]
 
 
 def _overlaps(case: Case, sheet: Sheet) -> defaultdict[str, list[str]]:

@@ -32,7 +32,7 @@ export const blob = async (path, options) => (await request(path, options)).blob
 export async function follow(path, options, onProgress) {
   const text = (await request(path, options)).body.pipeThrough(new TextDecoderStream()).getReader();
   let unfinished = '';
-  for (let chunk; !(chunk = await text.read().catch(() => ({ done: true }))).done; ) {
+  for (let chunk; !(chunk = await text.read().catch(() => ({ done: true }))).done;) {
     const lines = (unfinished + chunk.value).split('\n');
     unfinished = lines.pop();
     for (const { progress, result, error } of lines.map(line => JSON.parse(line))) {

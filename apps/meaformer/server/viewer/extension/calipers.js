@@ -4,6 +4,12 @@ import { desk } from './desk.js';
 import { distance, frameOf, minus, planeOf, seriesIn } from './viewports.js';
 
 export const CALIPER = 'MeaFormerCaliper';
+const STYLE = {
+  lineWidth: '1.5',
+  lineDash: '',
+  textBoxBackground: 'rgba(0, 0, 0, 0.6)',
+  textBoxFontSize: '13px',
+};
 
 /** By annotation UID: the annotation, and the reading and lesion that it was last set from. */
 const calipers = new Map();
@@ -24,6 +30,8 @@ export function caliperTool() {
       this.configuration.getTextLines = caption;
       // Only the ends take hold, so that a click inside a lesion never shifts its caliper.
       this.isPointNearTool = () => false;
+      // Newer OHIFs have an undo of their own, which would move a caliper behind the sheet's back.
+      this.createMemo = () => {};
     }
 
     filterInteractableAnnotationsForElement(element, annotations) {
@@ -52,8 +60,7 @@ function place(uid, reading, lesion) {
   const colors = ['color', 'textBoxColor'].flatMap(part =>
     ['', 'Highlighted', 'Selected'].map(when => [part + when, lesion.color]),
   );
-  const style = { ...Object.fromEntries(colors), lineWidth: '1.5', lineDash: '' };
-  config.style.setAnnotationStyles(uid, style);
+  config.style.setAnnotationStyles(uid, { ...Object.fromEntries(colors), ...STYLE });
   calipers.set(uid, { annotation, reading, lesion });
   if (!state.getAnnotation(uid)) state.addAnnotation(annotation);
 }

@@ -31,21 +31,22 @@ function step(by) {
 /** Do something that settles the selected lesion, then go to the next that is still open. */
 export async function settle(type, fields) {
   const { reading } = desk;
-  if (await change(type, fields)) goToPending(reading);
+  if (await change(type, fields)) goToOpen(reading);
 }
 
 export async function acceptClear() {
   const { reading } = desk;
-  if (await reading.edit({ type: 'accept_clear' })) goToPending(reading);
+  if (await reading.edit({ type: 'accept_clear' })) goToOpen(reading);
 }
 
-export function goToPending(reading) {
-  const next = reading.lesions.find(lesion => lesion.pending);
+export function goToOpen(reading) {
+  const next = reading.lesions.find(lesion => lesion.pending || lesion.needs_review);
   if (next && reading === desk.reading) select(next);
 }
 
-export function toggleTarget() {
-  change('describe', { kind: desk.reading.selected?.counts_as === 'target' ? 'non-target' : 'target' });
+function toggleTarget() {
+  const wasTarget = desk.reading.selected?.counts_as === 'target';
+  change('describe', { kind: wasTarget ? 'non-target' : 'target' });
 }
 
 export async function signOff() {
@@ -73,13 +74,19 @@ export function studyAddress(study, image) {
 
 export async function nextCase() {
   const { reading } = desk;
-  try {
+  await reading.run({ type: 'next', words: 'Choosing the next case' }, async () => {
     const { study, image } = await api.json('reading/next', { body: { after: reading.image } });
     location.href = studyAddress(study, image);
-  } catch (error) {
-    reading.error = error.message;
-    update();
-  }
+  });
+}
+
+export async function remeasure() {
+  const { reading } = desk;
+  const lost = reading.unsaved ? ' Your changes since the last save are discarded.' : '';
+  if (!confirm(`Measure all this patient's saved visits again with the newest model?${lost}`))
+    return;
+  const request = () => api.json('models/remeasure', { query: { image: reading.image }, body: {} });
+  if (await reading.run({ type: 'remeasure', words: 'Measuring again' }, request)) reading.open();
 }
 
 const KEYS = {
@@ -105,7 +112,9 @@ function onKey(event) {
     .join('+')
     .toLowerCase();
   if (chord === 'escape') update({ tool: 'click' });
-  const typing = event.target.closest('input:not([type=checkbox]), select, textarea, [role=dialog]');
+  const typing = event.target.closest(
+    'input:not([type=checkbox]), select, textarea, [role=dialog]',
+  );
   const pressing = chord === 'enter' && event.target.matches('button:focus-visible, a, summary');
   if (!desk.reading || !KEYS[chord] || pressing || (typing && chord !== 'ctrl+s')) return;
   event.preventDefault();

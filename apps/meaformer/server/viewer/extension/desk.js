@@ -54,5 +54,6 @@ export const unsavedReadings = () => [...desk.readings.values()].filter(each => 
 /** Forget what can be fetched again, since someone may save a newer version meanwhile. */
 export function putAway() {
   const readings = new Map(unsavedReadings().map(reading => [reading.image, reading]));
+  readings.forEach(reading => (reading.introduced = false));
   update({ readings, reading: null });
 }

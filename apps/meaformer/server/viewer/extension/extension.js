@@ -42,7 +42,10 @@ const protocol = {
       viewports: [
         {
           ...viewport,
-          viewportOptions: { ...viewport.viewportOptions, initialImageOptions: { preset: 'middle' } },
+          viewportOptions: {
+            ...viewport.viewportOptions,
+            initialImageOptions: { preset: 'middle' },
+          },
         },
       ],
     },

@@ -22,7 +22,14 @@ function latticeOn(plane, grid) {
   const { origins_mm: origins, steps_mm: steps } = grid;
   const slopes = steps.map(step => dot(step, plane.normal));
   const place = (origin, index) =>
-    origin.map((value, axis) => value + dot(index, steps.map(step => step[axis])));
+    origin.map(
+      (value, axis) =>
+        value +
+        dot(
+          index,
+          steps.map(step => step[axis]),
+        ),
+    );
   if (Math.hypot(slopes[0], slopes[1]) < 1e-3) {
     // An acquired slice has its own origin, which keeps tilt and uneven spacing exact.
     const k = origins.findIndex(origin => Math.abs(plane.height(origin)) < grid.reach_mm);

@@ -1,5 +1,5 @@
 // MeaFormer's OHIF mode: the viewer's own basic mode, with our panel, tools and choice of series.
-// Name this file under `modes` in app-config.js; it loads the rest.
+// This is the one file that app-config.js names; it loads the rest.
 
 import * as api from './api.js';
 import { CALIPER, caliperTool, placeCalipers } from './calipers.js';
@@ -9,7 +9,7 @@ import { EXTENSION, PANEL, PROTOCOL, SAVED } from './extension.js';
 import { overlayTool } from './overlay.js';
 import { listenToPointer } from './pointer.js';
 import { watchTraining } from './training.js';
-import { redraw, seriesIn, viewportsOf } from './viewports.js';
+import { giveWindow, redraw, seriesIn } from './viewports.js';
 
 const PANEL_WIDTH_PX = 360;
 
@@ -28,14 +28,11 @@ function addTools({ toolGroupService }) {
   }
 }
 
-const introduced = new WeakSet();
-
-/** Start on the first lesion, once both the reading and the image are there. */
-function introduce(reading) {
-  if (!reading?.view || introduced.has(reading)) return;
-  if (!viewportsOf(reading.image).some(({ viewportStatus }) => viewportStatus === 'rendered')) return;
-  introduced.add(reading);
-  if (reading.lesions.length && !reading.selected) select(reading.lesions[0]);
+/** Start on the first lesion, once the reading is there and OHIF has finished with the viewport. */
+function introduce(reading, loaded) {
+  if (!reading?.view || reading.introduced || !loaded.has(reading.image)) return;
+  reading.introduced = true;
+  if (reading.lesions.length) select(reading.selected ?? reading.lesions[0]);
 }
 
 function enter(services) {
@@ -48,21 +45,26 @@ function enter(services) {
   watchTraining(signal);
 
   const follow = () => turnTo(seriesIn(grid.getState().activeViewportId));
+  const loaded = new Set();
+  const onLoaded = ({ viewportId }) => {
+    loaded.add(seriesIn(viewportId));
+    giveWindow(viewportId);
+    follow();
+    introduce(desk.reading, loaded);
+  };
   const stops = [
     grid.subscribe(grid.EVENTS.GRID_STATE_CHANGED, follow).unsubscribe,
     grid.subscribe(grid.EVENTS.ACTIVE_VIEWPORT_ID_CHANGED, follow).unsubscribe,
-    viewports.subscribe(viewports.EVENTS.VIEWPORT_DATA_CHANGED, follow).unsubscribe,
+    viewports.subscribe(viewports.EVENTS.VIEWPORT_DATA_CHANGED, onLoaded).unsubscribe,
     subscribe(() => {
       placeCalipers(desk.readings.values());
       redraw();
-      introduce(desk.reading);
+      introduce(desk.reading, loaded);
     }),
   ];
   signal.addEventListener('abort', () => stops.forEach(stop => stop()));
   // The prior study may have been changed in another tab meanwhile.
   window.addEventListener('focus', () => desk.reading?.refresh(), { signal });
-  const rendered = window.cornerstone.Enums.Events.IMAGE_RENDERED;
-  window.addEventListener(rendered, () => introduce(desk.reading), { capture: true, signal });
 }
 
 function exit({ uiNotificationService }) {

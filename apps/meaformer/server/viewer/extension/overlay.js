@@ -8,9 +8,24 @@ import { planeOf, seriesIn } from './viewports.js';
 const MARK_REACH_MM = 0.3;
 const EXPECTED_REACH_MM = 10;
 
-const plus = ([x, y]) => [[[x - 5, y], [x + 5, y]], [[x, y - 5], [x, y + 5]]];
+const plus = ([x, y]) => [
+  [
+    [x - 5, y],
+    [x + 5, y],
+  ],
+  [
+    [x, y - 5],
+    [x, y + 5],
+  ],
+];
 const dash = point => plus(point).slice(0, 1);
-const boxOf = ([x0, y0], [x1, y1]) => [[x0, y0], [x1, y0], [x1, y1], [x0, y1], [x0, y0]];
+const boxOf = ([x0, y0], [x1, y1]) => [
+  [x0, y0],
+  [x1, y0],
+  [x1, y1],
+  [x0, y1],
+  [x0, y0],
+];
 
 function drawReading(reading, viewport, svg) {
   const { drawPath, drawCircle } = window.cornerstoneTools.drawing;
@@ -28,7 +43,9 @@ function drawReading(reading, viewport, svg) {
     const cut = outline && section(lesion, plane, toCanvas);
     if (cut) {
       draw('mask', cut.areas, { color: 'none', fillColor: color, fillOpacity: 0.12 });
-      draw('edge', cut.edges, { lineWidth: selected ? 1.75 : 1 });
+      // The dark rim keeps a pale colour visible on white tissue.
+      draw('rim', cut.edges, { color: 'rgba(0, 0, 0, 0.45)', lineWidth: 3 });
+      draw('edge', cut.edges, { lineWidth: selected ? 1.75 : 1.25 });
     }
     if (outline && selected) {
       const reach = lesion.grid.reach_mm;

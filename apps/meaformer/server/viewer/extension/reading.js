@@ -5,7 +5,7 @@ import * as api from './api.js';
 
 const UNDO_STEPS = 200;
 const CONFLICT = 409;
-const HARMLESS = ['open', 'refresh'];
+const HARMLESS = ['open', 'refresh', 'next'];
 
 export class Reading {
   view = null;
@@ -18,6 +18,10 @@ export class Reading {
   conflict = false;
   notices = [];
   hasPrior = false;
+  /** The names of what other tools have marked on this series. */
+  importable = [];
+  /** Whether the viewport has been turned to the first lesion. */
+  introduced = false;
   /** Actions that the server has not answered yet. */
   waiting = [];
   /** The newest saved version that this reader has seen, and words about it. */
@@ -51,16 +55,12 @@ export class Reading {
   }
 
   open(start = 'saved') {
-    return this.#run({ type: 'open' }, async () => {
-      const onProgress = progress => {
-        this.progress = progress;
-        this.changed();
-      };
-      onProgress({ words: 'Loading the series', fraction: 0 });
+    return this.run({ type: 'open', words: 'Loading the series' }, async () => {
       const query = { image: this.image, start };
-      const opened = await api.follow('reading/open', { query }, onProgress);
-      const { receipt, notices, has_prior: hasPrior } = opened;
-      Object.assign(this, { receipt, notices, hasPrior, conflict: false, done: [], undone: [] });
+      const opened = await api.follow('reading/open', { query }, step => this.#tell(step));
+      const { receipt, notices, importable, has_prior: hasPrior } = opened;
+      Object.assign(this, { receipt, notices, importable, hasPrior, done: [], undone: [] });
+      Object.assign(this, { conflict: false, selectedId: null, introduced: false });
       this.#show(opened.view);
       this.#untouched = this.#sheet;
       this.#stored = opened.as_saved ? this.#sheet : undefined;
@@ -68,7 +68,7 @@ export class Reading {
   }
 
   edit(action) {
-    return this.#run(action, async () => {
+    return this.run(action, async () => {
       const [before, sheet] = [this.#opened(), this.#sheet];
       const view = await api.json('reading/edit', { body: { sheet: before.sheet, action } });
       this.selectedId = view.selected ?? this.selectedId;
@@ -83,11 +83,11 @@ export class Reading {
     if (this.view?.sheet.prior && !this.error) this.edit({ type: 'refresh' });
   }
 
-  undo = () => this.#run({ type: 'undo' }, () => this.#travel(this.done, this.undone));
-  redo = () => this.#run({ type: 'redo' }, () => this.#travel(this.undone, this.done));
+  undo = () => this.run({ type: 'undo' }, () => this.#travel(this.done, this.undone));
+  redo = () => this.run({ type: 'redo' }, () => this.#travel(this.undone, this.done));
 
   save({ afterAny = false } = {}) {
-    return this.#run({ type: 'save' }, async () => {
+    return this.run({ type: 'save' }, async () => {
       const { sheet } = this.#opened();
       if (this.saved) return;
       const body = { sheet, based_on: afterAny ? null : (this.receipt?.version ?? 0) };
@@ -96,6 +96,11 @@ export class Reading {
       this.#show(view);
       this.#untouched = this.#stored = this.#sheet;
     });
+  }
+
+  #tell(progress) {
+    this.progress = progress;
+    this.changed();
   }
 
   #opened() {
@@ -116,12 +121,13 @@ export class Reading {
   }
 
   /** Do one thing at a time, in the order asked. Resolves to whether it worked. */
-  #run(action, work) {
+  run(action, work) {
     this.waiting.push(action);
     this.error = null;
     this.changed();
     this.#queue = this.#queue.then(async () => {
       try {
+        if (action.words) this.#tell({ words: action.words });
         await work();
         return true;
       } catch (error) {

@@ -11,6 +11,8 @@ export function toolButton(tool) {
   return button(label, () => pick(tool), { ...props, 'aria-pressed': desk.tool === tool });
 }
 
+const deleteButton = () => button('Delete', () => change('delete'), { title: 'Delete (Del)' });
+
 function axis(name, length, interval, counted) {
   const title = 'Nine readers in ten would measure within this range';
   return h(
@@ -56,14 +58,19 @@ function description(lesion, view) {
       value !== (lesion.name ?? '') &&
       desk.reading.edit({ type: 'describe', id: lesion.id, name: value }),
   });
-  if (lesion.parents.length) return h('div', { className: 'fields' }, name);
+  if (lesion.parents.length) {
+    return h('div', { className: 'fields' }, name, lesion.outline && deleteButton());
+  }
   const organs = [...new Set([...view.organs, lesion.organ].filter(Boolean))];
   const node = h('input', {
     type: 'checkbox',
     checked: Boolean(lesion.node),
     onChange: ({ target }) => change('describe', { node: target.checked }),
   });
-  const kinds = [['target', 'Target'], ['non-target', 'Non-target']];
+  const kinds = [
+    ['target', 'Target'],
+    ['non-target', 'Non-target'],
+  ];
   return h(
     'div',
     { className: 'fields' },
@@ -96,7 +103,7 @@ function followUp(lesion, view) {
     lesion.outline &&
       linked &&
       named.length > 0 &&
-      choice('Merge', '', [['', 'Merged with…'], ...named], id => relink([...lesion.parents, id])),
+      choice('Merge', '', [['', 'Merge with…'], ...named], id => relink([...lesion.parents, id])),
   );
 }
 
@@ -116,7 +123,7 @@ function actions(lesion, view) {
       { className: 'buttons' },
       lesion.accept_words && button(lesion.accept_words, () => settle('accept'), accept),
       tools.map(toolButton),
-      (lesion.outline || !linked) && button('Delete', () => change('delete'), { title: 'Delete (Del)' }),
+      !linked && deleteButton(),
     ),
     view.sheet.prior && followUp(lesion, view),
     description(lesion, view),

@@ -1,5 +1,7 @@
 // What MeaFormer needs of OHIF's viewports.
 
+const SOFT_TISSUE_HU = [-150, 250];
+
 export const dot = (a, b) => a[0] * b[0] + a[1] * b[1] + a[2] * b[2];
 export const minus = (a, b) => a.map((value, axis) => value - b[axis]);
 export const distance = (a, b) => Math.hypot(...minus(a, b));
@@ -37,14 +39,25 @@ export function redraw() {
   }
 }
 
+/** OHIF spreads a CT that names no window over its whole range, which hides all soft tissue. */
+export function giveWindow(viewportId) {
+  const viewport = window.services.cornerstoneViewportService.getCornerstoneViewport(viewportId);
+  if (!seriesIn(viewportId) || viewport?.type !== 'stack') return;
+  const { windowWidth } =
+    window.cornerstone.metaData.get('voiLutModule', viewport.getCurrentImageId()) ?? {};
+  if (!windowWidth?.length) setWindow(viewport, SOFT_TISSUE_HU);
+}
+
+function setWindow(viewport, [lower, upper]) {
+  viewport.setProperties({ voiRange: { lower, upper } });
+  viewport.render();
+}
+
 /** Bring a point to the screen: its slice and, if given, the window that shows it best. */
 export function jumpTo(image, point, windowHu) {
   const { metaData, utilities } = window.cornerstone;
   for (const viewport of viewportsOf(image)) {
-    if (windowHu) {
-      viewport.setProperties({ voiRange: { lower: windowHu[0], upper: windowHu[1] } });
-      viewport.render();
-    }
+    if (windowHu) setWindow(viewport, windowHu);
     if (viewport.type === 'stack') {
       const { normal } = planeOf(viewport);
       const apart = viewport.getImageIds().map(imageId => {
