@@ -58,7 +58,9 @@ def make_batch(bank: Bank, preset: Preset, step: Step, count: int, generated_sha
     ended = is_made & kinds.prior & ~kinds.click & draws.chance(0.4)
     absent = absent | ended
 
-    frames = frame(preset, step, rows, click_mm, draws)
+    # The outliner sees wide windows too, or it would learn that a lesion fills half of any crop.
+    first_step = kinds.click_alone & draws.chance(0.5 if step is Step.OUTLINE else 1)
+    frames = frame(preset, first_step, rows, click_mm, draws)
     pixel_mm = frames.side_mm / size
     seen = torch.cat(
         [bank.look_up(rows, frames.positions_mm), frames.positions_mm.movedim(-1, 1)], 1

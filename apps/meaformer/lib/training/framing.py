@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from meaformer.lib.measuring.crop import SMALLEST_SIDE_MM, SUPERSAMPLING
-from meaformer.lib.network.presets import Preset, Step
+from meaformer.lib.network.presets import Preset
 from meaformer.lib.training.randomness import Draws, pixel_center, pixel_grid, rotated
 
 
@@ -26,25 +26,28 @@ class Frames:
 
 
 def frame(
-    preset: Preset, step: Step, rows: dict[str, Tensor], click_mm: Tensor, draws: Draws
+    preset: Preset, first_step: Tensor, rows: dict[str, Tensor], click_mm: Tensor, draws: Draws
 ) -> Frames:
+    """`first_step` marks the samples to frame as the first step does; the rest, as the second."""
     zoom = draws.log_uniform(0.75, 1.33)
     extent_mm = rows["extent_mm"][:, None, None] * zoom
-    if step is Step.OUTLINE:
-        # Mostly as a right first step would crop; sometimes as a wrong one would.
-        careless = draws.chance(0.3)
-        context = draws.log_uniform(0.95, 6).where(careless, draws.log_uniform(1.5, 2.8))
-        side_mm = (extent_mm * context).maximum(SMALLEST_SIDE_MM * draws.log_uniform(0.85, 1.3))
-        center_mm = draws.normal(2) * (0.05 + 0.06 * careless[:, 0]) * (side_mm / zoom)[:, 0]
-        # A crop that is too small lies around the click, wherever the lesion's middle is.
-        center_mm = center_mm * 0.8 + click_mm * (1.6 - context[:, 0]).clamp(0, 0.5) * 2
-    elif preset.first_window_mm is None:
-        side_mm = (rows["size_ij"] * rows["spacing_mm"]).amax(1)[:, None, None] * zoom
-        center_mm = ((rows["size_ij"] - 1) / 2 - rows["center_ij"]) * rows["spacing_mm"]
+    # Mostly as a right first step would crop; sometimes as a wrong one would.
+    careless = draws.chance(0.3)
+    context = draws.log_uniform(0.95, 6).where(careless, draws.log_uniform(1.5, 2.9))
+    side_mm = (extent_mm * context).maximum(SMALLEST_SIDE_MM * draws.log_uniform(0.85, 1.3))
+    center_mm = draws.normal(2) * (0.04 + 0.05 * careless[:, 0]) * (side_mm / zoom)[:, 0]
+    # A crop that is too small lies around the click, wherever the lesion's middle is.
+    center_mm = center_mm + click_mm * (1.6 - context[:, 0]).clamp(0, 0.5) * 2
+
+    if preset.first_window_mm is None:
+        window_mm = (rows["size_ij"] * rows["spacing_mm"]).amax(1)[:, None, None] * zoom
+        window_center_mm = ((rows["size_ij"] - 1) / 2 - rows["center_ij"]) * rows["spacing_mm"]
     else:
-        usual = preset.first_window_mm * draws.log_uniform(0.7, 1.3)
-        fitted = (extent_mm * draws.log_uniform(1.5, 9)).clamp(40, 4 * preset.first_window_mm)
-        side_mm, center_mm = usual.where(draws.chance(0.55), fitted), click_mm
+        usual = preset.first_window_mm * draws.log_uniform(0.5, 1.25)
+        fitted = (extent_mm * draws.log_uniform(1.5, 8)).clamp(36, 4 * preset.first_window_mm)
+        window_mm, window_center_mm = usual.where(draws.chance(0.65), fitted), click_mm
+    side_mm = window_mm.where(first_step, side_mm)
+    center_mm = window_center_mm.where(first_step[:, 0], center_mm)
 
     fine = Draws(draws.count, draws.size * SUPERSAMPLING, draws.device)
     strength = draws.uniform(0, 0.05) * (extent_mm / side_mm).clamp(0.3, 0.6)

@@ -24,19 +24,22 @@ class PromptKinds:
     """The chord that an upright plane gets from the slice already outlined."""
     diameter: Tensor
 
+    @property
+    def click_alone(self) -> Tensor:
+        return ~(self.prior | self.box | self.row_chord | self.diameter)
+
 
 def choose_prompts(step: Step, absent: Tensor, draws: Draws) -> PromptKinds:
-    lot = draws.uniform().where(~absent, 0.6)
+    lot = draws.uniform().where(~absent, 0.7)
 
     def between(low: float, high: float) -> Tensor:
         return (lot >= low) & (lot < high) & (step is Step.OUTLINE)
 
-    prior_alone, box, row_chord = between(0.54, 0.72), between(0.72, 0.82), between(0.82, 0.96)
-    diameter = between(0.96, 1)
-    click = ~(prior_alone | box | diameter) | (~prior_alone & draws.chance(0.4))
-    corrections = between(0.42, 0.54) | draws.chance(0.1)
-    click = click & ~(between(0.42, 0.54) & draws.chance(0.5))
-    return PromptKinds(click, between(0.42, 0.72), corrections, box, row_chord, diameter)
+    mistaken, prior_alone = between(0.54, 0.63), between(0.63, 0.78)
+    box, row_chord, diameter = between(0.78, 0.86), between(0.86, 0.97), between(0.97, 1)
+    click = ~prior_alone & (~(mistaken | box | diameter) | draws.chance(0.5))
+    corrections = mistaken | draws.chance(0.06)
+    return PromptKinds(click, mistaken | prior_alone, corrections, box, row_chord, diameter)
 
 
 def make_guidance(
