@@ -7,6 +7,7 @@ from meaformer.lib.io.images import write_image
 from meaformer.lib.phantoms.patient import generate_patient
 from tests.server.cases import Case, dicom_case
 from tests.server.harness import HAS_ORTHANC, running_orthanc, running_server
+from tests.server.relay import running_relay
 
 SHAPE_KJI = (64, 192, 192)
 _numbers = count(1)
@@ -92,3 +93,26 @@ def folder(deploy):
 @pytest.fixture
 def has_orthanc(need):
     need(HAS_ORTHANC, "Orthanc and its DICOMweb plugin")
+
+
+@pytest.fixture
+def case(dicom, patient):
+    return dicom.add(patient.visits[:1])[0]
+
+
+@pytest.fixture(scope="session")
+def relayed(deploy, tmp_path_factory):
+    """A server whose Orthanc is behind a relay that records, delays or spoils replies."""
+    site, workspace = deploy("orthanc"), tmp_path_factory.mktemp("relayed") / "workspace"
+    with (
+        running_relay(site.orthanc.root) as relay,
+        running_server(f"{relay.url}/dicom-web", workspace) as server,
+    ):
+        yield site, relay, server
+
+
+@pytest.fixture
+def slow(relayed, patient):
+    site, relay, server = relayed
+    relay.reset()
+    return site.add(patient.visits[:1])[0], relay, server

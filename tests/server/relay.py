@@ -75,3 +75,7 @@ def running_relay(target):
 
     with serving(answer) as relay.url:
         yield relay
+
+
+def is_retrieval(path):
+    return "/series/" in path and "?" not in path and not path.endswith("metadata")

@@ -45,7 +45,7 @@ class Studies(Protocol):
     def load(self, info: ImageInfo) -> Volume: ...
 
     def marked(self, calipers: bool) -> set[str]:
-        """The images that other tools have outlined something on, or with `calipers` reported on."""
+        """The images that other tools have outlined on, or with `calipers` reported on."""
 
     def marks(self, info: ImageInfo, volume: Volume) -> Marks: ...
 
