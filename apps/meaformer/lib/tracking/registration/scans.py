@@ -20,8 +20,10 @@ from meaformer.lib.tracking.registration.texture import Texture, agreement, corr
 from meaformer.lib.tracking.registration.transform import Transform
 
 COARSEST_MM = 9.0
-FINEST_MM = (2.0, 4.0)
-FINEST_VOXELS = 1_000_000
+FINEST_MM = (1.5, 4.0)
+FINEST_VOXELS = 2_000_000
+# A grid much finer than the slices adds time and no detail.
+STEPS_PER_SLICE = 1.6
 NODE_STEPS = 4
 STIFFNESS = 0.15
 FIT_STEPS = (8, 8, 5)
@@ -34,7 +36,7 @@ LEVEL_MM = 20
 # where the overlap is thin.
 LEAST_SIMILARITY = (0.6, 0.38)
 DOUBTFUL_BELOW = 0.6
-PLAINLY_ALIKE = 0.78
+PLAINLY_ALIKE = 0.75
 
 
 class RegistrationError(InputError):
@@ -67,8 +69,9 @@ def register(baseline: Volume, followup: Volume, device: str | None = None) -> R
     on = torch.device(device or usable[0])
     boxes = [_body_box_mm(baseline, "baseline"), _body_box_mm(followup, "follow-up")]
     largest_mm3 = max(np.prod(high - low) for low, high in boxes)
-    finest_mm = np.clip(np.cbrt(largest_mm3 / FINEST_VOXELS), *FINEST_MM)
     voxel_mm = shared_voxel_mm(baseline, followup)
+    affordable_mm = np.cbrt(largest_mm3 / FINEST_VOXELS)
+    finest_mm = np.clip(max(affordable_mm, voxel_mm.max() / STEPS_PER_SLICE), *FINEST_MM)
     grids = [Grid.covering(*box, finest_mm) for box in boxes]
     images = [
         resample(volume, grid, voxel_mm, on)
