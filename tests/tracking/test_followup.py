@@ -7,6 +7,7 @@ from meaformer import Volume
 from meaformer.lib.core.evolution import Description, Finding, Kind, Status
 from meaformer.lib.core.region import Region
 from meaformer.lib.measuring.masks import measure_region
+from meaformer.lib.phantoms.patient import generate_patient
 from meaformer.lib.tracking.cues import describe_pair
 from meaformer.lib.tracking.followup import Prior, follow_up
 from meaformer.lib.tracking.lineage import inherit_ids, label_values
@@ -177,3 +178,13 @@ def test_an_outline_of_part_of_a_lesion_does_not_hide_its_growth(patient, measur
     [finding] = follow_up(priors, with_ball(volume, center_mm, 14, 40), measurer).findings
     assert finding.lesion.long_axis_mm > 22
     assert "needs_review" in finding.lesion.flags
+
+
+def test_a_lesion_outlined_on_one_thin_slice_is_found_on_thick_ones(patient, measurer):
+    thin = generate_patient(shape_kji=(256, 128, 128)).visits[0]
+    lesion, truth = thin.lesions["lung-grows"], patient.visits[1].lesions["lung-grows"]
+    k = lesion.click_ijk[2]
+    drawn = Region.from_mask(thin.volume.geometry, lesion.region.mask()[k : k + 1], (k, 0, 0))
+    earlier = Finding("L1", Status.MEASURED, lesion.center_mm, measure_region(drawn))
+    step = follow_up([Prior(thin.volume, [earlier])], patient.visits[1].volume, measurer)
+    assert step.findings[0].lesion.long_axis_mm == pytest.approx(truth.long_axis_mm, rel=0.2)

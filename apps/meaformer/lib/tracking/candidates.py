@@ -84,7 +84,11 @@ def _region_of(site: Site, around: Surroundings, geometry: Geometry) -> Region |
     for k in range(low[2], high[2]):
         plane_ijk = np.stack(np.meshgrid(*map(np.arange, low[:2], high[:2]), k), axis=-1)[:, :, 0]
         planes.append(_read(share, grid, geometry.ijk_to_mm(plane_ijk)) >= 0.5)
-    return Region.from_mask(geometry, np.array(planes), low[::-1]) if np.any(planes) else None
+    voxels = np.array(planes)
+    if not voxels.any():  # The site is thinner than a slice, and lies between two.
+        nearest = np.rint(geometry.mm_to_ijk(moved)).astype(int).clip(low, high - 1) - low
+        voxels[*nearest.T[::-1]] = True
+    return Region.from_mask(geometry, voxels, low[::-1])
 
 
 def _read(values: np.ndarray, grid: Grid, points_mm: Floats) -> Floats:

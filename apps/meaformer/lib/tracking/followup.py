@@ -88,6 +88,7 @@ def follow_up(
     waiting: dict[str, Finding] = {}
     sought: list[_Sought] = []
     registrations: list[Registration | None] = []
+    refusal = RegistrationError("A follow-up needs an earlier visit. Give one.")
     for prior in priors:
         if not registrations:
             latest = {finding.id: finding for finding in prior.findings}
