@@ -43,14 +43,11 @@ def locate(scan: Scan, k: int, click_ij: Floats) -> tuple[Floats, Outline]:
         window = Crop(click_ij, side_mm, scan.spacing_mm)
     while True:
         [answer] = scan.runtime(Step.LOCATE, [scan.query(k, window, include=click_ij)])
-        fills = np.ptp(answer.keypoints, axis=0).max() > FILLS_WINDOW
         rough = Outline(window, answer.logits).part_nearest(click_ij)
-        if (
-            side_mm is None
-            or 2 * window.side_mm > WIDEST_WINDOW_MM
-            or not (fills or rough.meets_border)
-        ):
-            return window.to_slice(answer.keypoints), rough
+        box_ij = rough.box_ij if rough.area_mm2 else window.to_slice(answer.keypoints)
+        fills = np.ptp(window.from_slice(box_ij), axis=0).max() > FILLS_WINDOW or rough.meets_border
+        if side_mm is None or 2 * window.side_mm > WIDEST_WINDOW_MM or not fills:
+            return box_ij, rough
         window = Crop(click_ij, 2 * window.side_mm, scan.spacing_mm)
 
 

@@ -72,5 +72,5 @@ _COMPACT = Architecture(
 )
 PRESETS = {
     "paper": Preset("paper", _PAPER, None, 16, 1e-3),
-    "compact": Preset("compact", _COMPACT, 88, 32, 3e-3),
+    "compact": Preset("compact", _COMPACT, 60, 32, 3e-3),
 }

@@ -12,7 +12,7 @@ from meaformer.lib.network.presets import Preset, Step
 from meaformer.lib.training.augmentation import restore_negative_hu, vary_appearance
 from meaformer.lib.training.bank import CLICKS_OF_A_SAMPLE, Bank
 from meaformer.lib.training.framing import frame
-from meaformer.lib.training.generated import choose_ellipses, paint
+from meaformer.lib.training.generated import ORGAN_SPOTS, choose_ellipses, paint
 from meaformer.lib.training.keypoints import box_corners, recist_endpoints
 from meaformer.lib.training.prompting import choose_prompts, make_guidance
 from meaformer.lib.training.randomness import Draws, pixel_centers
@@ -46,10 +46,12 @@ def make_batch(bank: Bank, preset: Preset, step: Step, count: int, generated_sha
     click_mm = rows["clicks_mm"][torch.arange(count, device=device), which]
     click_mm = click_mm + (torch.rand_like(click_mm) - 0.5) * rows["spacing_mm"] * 0.8
     picture_mm = (rows["size_ij"] * rows["spacing_mm"])[:made].amin(1)[:, None, None]
-    ellipses = choose_ellipses(picture_mm, made_draws)
+    spot_ij = rows["organ_spots_ij"][torch.arange(made, device=device), which[:made] % ORGAN_SPOTS]
+    ellipses = choose_ellipses(picture_mm, spot_ij[:, :1, None] >= 0, made_draws)
     click_mm[:made] = ellipses.click_mm(made_draws)
     rows["extent_mm"][:made] = 1.1 * ellipses.long_mm.flatten()
-    rows["center_ij"][:made] = rows["size_ij"][:made] * (0.5 + 0.17 * made_draws.normal(2))
+    anywhere_ij = rows["size_ij"][:made] * (0.5 + 0.17 * made_draws.normal(2))
+    rows["center_ij"][:made] = spot_ij.where(ellipses.faint[:, 0], anywhere_ij)
     rows["has_recist"][:made].zero_()
     rows["has_box"][:made].zero_()
 

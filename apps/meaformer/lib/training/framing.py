@@ -43,8 +43,8 @@ def frame(
         window_mm = (rows["size_ij"] * rows["spacing_mm"]).amax(1)[:, None, None] * zoom
         window_center_mm = ((rows["size_ij"] - 1) / 2 - rows["center_ij"]) * rows["spacing_mm"]
     else:
-        usual = preset.first_window_mm * draws.log_uniform(0.5, 1.25)
-        fitted = (extent_mm * draws.log_uniform(1.5, 8)).clamp(36, 4 * preset.first_window_mm)
+        usual = preset.first_window_mm * draws.log_uniform(0.7, 1.6)
+        fitted = (extent_mm * draws.log_uniform(1.5, 8)).clamp(36, 6 * preset.first_window_mm)
         window_mm, window_center_mm = usual.where(draws.chance(0.65), fitted), click_mm
     side_mm = window_mm.where(first_step, side_mm)
     center_mm = window_center_mm.where(first_step[:, 0], center_mm)

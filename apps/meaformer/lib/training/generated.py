@@ -1,18 +1,24 @@
 """Generated lesions in real backgrounds: exact outlines of the kinds that real labels lack.
 
 They reach 150 mm, and may be lobulated, necrotic, rim-enhancing, calcified, hollow, against the
-pleura or touching a neighbour.
+pleura or touching a neighbour. Those in a solid organ are mostly small and faint: without them,
+the network outlines the organ.
 """
 
 import math
 from dataclasses import dataclass
 
+import cv2
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from meaformer.lib.training.randomness import Draws, bell, blur, length, rotated
 
 LUNG_HU = -400
+ORGAN_SPOTS = 8
+ORGAN_DEPTH_MM = 9
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,6 +28,7 @@ class Ellipses:
     long_mm: Tensor
     short_mm: Tensor
     angle: Tensor
+    faint: Tensor
 
     def click_mm(self, draws: Draws) -> Tensor:
         reach, turn = 0.62 * draws.uniform().sqrt(), draws.uniform(0, math.tau)
@@ -33,9 +40,23 @@ class Ellipses:
         return 2 * rotated(positions_mm, -self.angle) / diameters
 
 
-def choose_ellipses(picture_side_mm: Tensor, draws: Draws) -> Ellipses:
+def organ_spots(hu: NDArray, spacing_mm: NDArray) -> NDArray:
+    """`[ORGAN_SPOTS, 2]` (i, j) in even, enhancing tissue such as liver; -1 if there is none."""
+    smooth = cv2.blur(hu.astype(np.float32), (5, 5))
+    even = (smooth > 55) & (smooth < 230) & (abs(smooth - cv2.blur(smooth, (9, 9))) < 14)
+    depths_mm = cv2.distanceTransform(even.astype(np.uint8), cv2.DIST_L2, 3) * spacing_mm.min()
+    deep = (depths_mm > ORGAN_DEPTH_MM).astype(np.uint8)
+    if not deep.any():
+        return np.full((ORGAN_SPOTS, 2), -1)
+    spots = np.argwhere(cv2.dilate(deep, np.ones((17, 17), np.uint8)) & even)
+    return np.random.default_rng(0).choice(spots, ORGAN_SPOTS)[:, ::-1]
+
+
+def choose_ellipses(picture_side_mm: Tensor, has_organ: Tensor, draws: Draws) -> Ellipses:
+    faint = has_organ & draws.chance(0.85)
     long_mm = 5 + (0.65 * picture_side_mm).clamp(max=145) * draws.uniform().square()
-    return Ellipses(long_mm, long_mm * draws.uniform(0.5, 1), draws.uniform(0, math.tau))
+    long_mm = draws.log_uniform(5, 32).where(faint, long_mm)
+    return Ellipses(long_mm, long_mm * draws.uniform(0.55, 1), draws.uniform(0, math.tau), faint)
 
 
 def paint(
@@ -66,6 +87,13 @@ def paint(
     pleural = in_lung & (mean_over(depth > 0.35) < -700)
     mask = mask * aerated.clamp(0, 1).maximum((depth > 0.35).float()).where(pleural, 1)
 
+    # A faint one stops at the organ's capsule, and keeps the organ's own grain.
+    organ = (blur(hu, (1 / pixel_mm).clamp(min=0.3)) / 20 - 1).clamp(0, 1)
+    mask = mask * organ.maximum((depth > 0.35).float()).where(ellipses.faint, 1)
+    shade = draws.log_uniform(14, 65) * torch.where(draws.chance(0.65), -1, 1)
+    shade = shade * (1 + draws.uniform(0, 0.3) * draws.field(14))
+    shaded = hu + shade * opacity * blur(mask, draws.uniform(0.5, 1.5) / pixel_mm)
+
     contrast = draws.log_uniform(16, 90) * torch.where(draws.chance(0.7), -1, 1)
     in_organ = around_hu > 45
     lesion_hu = (around_hu + contrast).clamp(8, 220).where(in_organ, draws.uniform(25, 120))
@@ -82,7 +110,7 @@ def paint(
 
     edge_px = draws.log_uniform(0.35, 1.3) * (1 + ground_glass) / pixel_mm
     painted = _interior(lesion_hu, depth, in_lung, draws) + grain
-    return hu.lerp(painted, blur(mask, edge_px) * opacity), mask
+    return shaded.where(ellipses.faint, hu.lerp(painted, blur(mask, edge_px) * opacity)), mask
 
 
 def _blob(unit: Tensor, draws: Draws) -> Tensor:
