@@ -1,4 +1,4 @@
-"""The MONAI Label app: its datastore, models and strategies."""
+"""The MONAI Label app: its datastore, models, trainer and strategies."""
 
 # The server package mends an import of monailabel's, so it comes first.
 import meaformer.server  # noqa: F401
@@ -17,12 +17,20 @@ from meaformer.server.datastore import SiteDatastore
 from meaformer.server.errors import NotFoundError
 from meaformer.server.settings import Settings
 from meaformer.server.site import Site
+from meaformer.server.site_labels import SiteLabels
+from meaformer.server.worker import COMMAND
 from meaformer.trainers.random_choice import RandomChoice
+from meaformer.trainers.task import Trainer
+from meaformer.trainers.uncertainty import UncertainChoice, UncertaintyScoring
 
 
 class MeaFormerApp(MONAILabelApp):
     def __init__(self, app_dir: str, studies: str, conf: dict[str, str]) -> None:
-        self.site = Site(Settings.from_conf(studies, conf), self)
+        settings = Settings.from_conf(studies, conf)
+        self.site = site = Site(settings, self)
+        orders, when = {"settings": settings}, (settings.retrain_after, settings.retrain_updates)
+        self.trainer = Trainer(SiteLabels(site), site.store, COMMAND, orders, *when)
+        self.scorer = UncertaintyScoring(COMMAND, orders)
         description = "One-click lesion measurement and tracking on CT. Not a medical device."
         super().__init__(
             app_dir, studies, conf, "MeaFormer", description, version("meaformer"), list(LABELS)
@@ -39,14 +47,23 @@ class MeaFormerApp(MONAILabelApp):
             "longitudinal": LongitudinalTask(self.site),
         }
 
+    def init_trainers(self) -> dict[str, Trainer]:
+        return {"meaformer": self.trainer}
+
+    def init_scoring_methods(self) -> dict[str, UncertaintyScoring]:
+        return {"uncertainty": self.scorer}
+
     def init_strategies(self) -> dict[str, Strategy]:
-        return {"random": RandomChoice()}
+        uncertain = UncertainChoice(self.site.store, self.site.measurers.registry, self.scorer)
+        return {"random": RandomChoice(), "uncertainty": uncertain}
 
     def on_init_complete(self) -> None:
         self.site.start()
+        self.trainer.watch()
 
     def on_save_label(self, image_id: str, label_id: str) -> None:
         """Runs after every save that counts, from any client."""
+        self.trainer.on_save()
 
     def task(self, model: str) -> Task:
         return _named("model", model, self._infers)

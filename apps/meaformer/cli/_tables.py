@@ -1,4 +1,4 @@
-"""What the commands that go through a lesion table share."""
+"""What the commands that go through labelled lesions share."""
 
 import sys
 from collections.abc import Callable, Iterable, Iterator
@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from meaformer.lib.io.lesion_table import BadCase, Case
 
 SOME_ROWS_FAILED = 1
+DATA_HELP = "A lesion table, or the folder of DeepLesion or of a Decathlon or nnU-Net data set."
 Result = TypeVar("Result")
 
 
@@ -23,16 +24,26 @@ def with_progress(items: Iterable[Result], doing: str) -> Iterable[Result]:
 def each_case(
     table: Path, with_truth: bool, work: "Callable[[Case], Result]", doing: str
 ) -> "Iterator[Result | BadCase]":
-    """`work` on each row, with a progress bar. A bad row is named, and the rest go on."""
-    from meaformer.lib.core.errors import InputError
-    from meaformer.lib.io.lesion_table import BadCase, LesionTable
+    """`work` on each row of a lesion table, with a progress bar."""
+    from meaformer.lib.io.lesion_table import LesionTable
 
-    for case in with_progress(LesionTable(table, with_truth), doing):
+    return each_of(with_progress(LesionTable(table, with_truth), doing), table, work)
+
+
+def each_of(
+    cases: "Iterable[Case | BadCase]", source: Path, work: "Callable[[Case], Result]"
+) -> "Iterator[Result | BadCase]":
+    """A bad case is named, and the rest go on."""
+    from meaformer.lib.core.errors import InputError
+    from meaformer.lib.io.lesion_table import BadCase
+
+    for case in cases:
         if not isinstance(case, BadCase):
             try:
                 yield work(case)
                 continue
             except InputError as error:
                 case = BadCase(case.name, case.line, str(error))
-        print(f"{table.name}, line {case.line} ({case.name}): {case.reason}", file=sys.stderr)
+        place = f", line {case.line}" if case.line else ""
+        print(f"{source.name}{place} ({case.name}): {case.reason}", file=sys.stderr)
         yield case

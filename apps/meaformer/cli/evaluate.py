@@ -1,6 +1,7 @@
 """`meaformer evaluate`"""
 
 import sys
+from enum import StrEnum
 from functools import partial
 from pathlib import Path
 from typing import Annotated
@@ -9,12 +10,25 @@ import typer
 
 from meaformer.cli._options import DeviceOption, ModelOption
 from meaformer.cli._printing import print_tables
-from meaformer.cli._tables import SOME_ROWS_FAILED, each_case, with_progress
+from meaformer.cli._tables import DATA_HELP, SOME_ROWS_FAILED, each_of, with_progress
 from meaformer.lib.core.errors import InputError
 
 
+class Split(StrEnum):
+    TRAIN = "train"
+    VALIDATION = "validation"
+    TEST = "test"
+    ALL = "all"
+
+
 def command(
-    table: Annotated[Path | None, typer.Option(help="A lesion table with its truth.")] = None,
+    table: Annotated[Path | None, typer.Option("--table", "--data", help=DATA_HELP)] = None,
+    split: Annotated[
+        Split | None, typer.Option(help="Of a data set. By default test, if that is labelled.")
+    ] = None,
+    pairs: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Lesions seen twice, to score responses.")
+    ] = None,
     out: Annotated[Path | None, typer.Option(help="A CSV file for each lesion's scores.")] = None,
     tracking: Annotated[
         Path | None, typer.Option(metavar="FOLDER", help="In the Longitudinal-CT layout.")
@@ -25,7 +39,7 @@ def command(
 ) -> None:
     """Score measuring against readers, or tracking against true links."""
     if table and not tracking:
-        complete = _evaluate_measuring(table, out, model, device)
+        complete = _evaluate_measuring(table, split, pairs, out, model, device)
     elif tracking and not table:
         complete = _evaluate_tracking(tracking, lesion_type, device)
     else:
@@ -35,22 +49,37 @@ def command(
 
 
 def _evaluate_measuring(
-    table: Path, out: Path | None, model: Path | None, device: str | None
+    table: Path,
+    split: Split | None,
+    pairs: Path | None,
+    out: Path | None,
+    model: Path | None,
+    device: str | None,
 ) -> bool:
     from meaformer.lib.evaluation.measuring import score_case
-    from meaformer.lib.evaluation.measuring_tables import score_tables
+    from meaformer.lib.evaluation.measuring_tables import response_table, score_tables
+    from meaformer.lib.io.data_sets import open_lesions, read_pairs
     from meaformer.lib.io.tables import write_table
     from meaformer.lib.measuring.measurer import Measurer
 
-    if out and out.resolve() == table.resolve():
-        raise InputError(f"The scores would replace {table}. Name another file.")
+    if out and out.resolve() in {
+        path.resolve() for path in (table, table / "DL_info.csv", pairs) if path
+    }:
+        raise InputError(f"The scores would replace {out}. Name another file.")
+    lesions, chosen = open_lesions(table, *([split] if split else [Split.TEST, Split.TRAIN]))
+    if split and not chosen:
+        raise InputError("A lesion table has no splits. Leave out --split.")
+    paired = read_pairs(pairs, lesions) if pairs else None
     measurer = Measurer(model, device)
-    rows = list(each_case(table, True, partial(score_case, measurer), "Scoring"))
+    rows = list(each_of(with_progress(lesions, "Scoring"), table, partial(score_case, measurer)))
     scores = [row for row in rows if isinstance(row, dict)]
     if not scores:
         raise InputError(f"No row of {table} could be scored.")
-    print(f"Model {measurer.version}: scored {len(scores)} of {len(rows)} lesions.")
+    where = f" of the {chosen} split" if chosen else ""
+    print(f"Model {measurer.version}: scored {len(scores)} of {len(rows)} lesions{where}.")
     print_tables(score_tables(scores))
+    if paired is not None:
+        print_tables(response_table(scores, paired))
     if out:
         columns = list(dict.fromkeys(name for score in scores for name in score))
         write_table(out, columns, [[score.get(name) for name in columns] for score in scores])

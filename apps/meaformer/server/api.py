@@ -20,7 +20,7 @@ from meaformer.infers.task import faults_in_words
 from meaformer.main import MeaFormerApp
 from meaformer.server.access import Gate
 from meaformer.server.login import Login
-from meaformer.server.routes import auth, datastore, dicomweb, inference
+from meaformer.server.routes import auth, datastore, dicomweb, inference, training
 from meaformer.server.viewer import add_viewer
 
 # Requests that wait for a slow archive must leave threads for those that do not.
@@ -71,6 +71,7 @@ def create_api(app: MeaFormerApp) -> FastAPI:
     api.include_router(auth.router(settings, login))
     api.include_router(inference.router(site))
     api.include_router(datastore.router(site))
+    api.include_router(training.router(site))
     if site.library.archive:
         api.include_router(dicomweb.router(site, site.library.archive))
     add_viewer(api, site)

@@ -52,7 +52,7 @@ class Site:
         self.settings, self.app = settings, app
         self.workspace = settings.workspace.resolve()
         self.scratch = self.workspace / "scratch"
-        self.measurers = Measurers(settings.model, settings.device)
+        self.measurers = Measurers(settings.model, settings.device, self.workspace)
         self.store = Store(self.workspace)
         self.scratch.mkdir(exist_ok=True)
         self.library = library = Library(settings, self.workspace, self.store)
@@ -67,7 +67,7 @@ class Site:
         """Clear what a crash left, load the model, and send what the archive still lacks."""
         shutil.rmtree(self.scratch)
         self.scratch.mkdir()
-        self.measurers.get()
+        self.measurers.start()
         if self.outbox:
             threading.Thread(target=self.outbox.keep_sending, daemon=True).start()
 

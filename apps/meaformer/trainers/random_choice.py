@@ -18,6 +18,9 @@ class RandomChoice(Strategy):
             self._handed_out = set()
         if not images:
             return None
-        image = random.choice(sorted(images - self._handed_out or images))
-        self._handed_out.add(image)
-        return {"id": image}
+        sample = self.choose(images - self._handed_out or images, datastore)
+        self._handed_out.add(sample["id"])
+        return sample
+
+    def choose(self, offered: set[str], datastore: Datastore) -> dict[str, Any]:
+        return {"id": random.choice(sorted(offered))}

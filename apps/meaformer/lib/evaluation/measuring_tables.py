@@ -1,11 +1,14 @@
 """Many lesions' scores as the tables that `evaluate` prints."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 
 import numpy as np
 import pandas as pd
 
 from meaformer.lib.evaluation.measuring import HEADS, Score
+from meaformer.lib.response.codes import PD, PR, SD
+from meaformer.lib.response.targets import pd_limit_mm, pr_limit_mm
 
 SIZE_EDGES_MM = (0, 10, 20, 40, np.inf)
 SIZE_NAMES = ("under 10 mm", "10–20 mm", "20–40 mm", "40 mm and over")
@@ -29,8 +32,8 @@ def score_tables(scores: Sequence[Score]) -> dict[str, Rows]:
             ["Lesions", "n", "Dice", "Long axis, mm", "Median", "Signed", "Within 20%"],
             *(_accuracy(name, group) for name, group in _groups(frame)),
         ],
-        "Mean error in mm by head, long / short axis": [
-            ["Source", *(head.capitalize() for head in HEADS), "Box IoU > 0.5"],
+        "As in the paper: mean ± SD, with each head's error in mm as long / short axis": [
+            ["Source", "Dice", "3D Dice", *(head.capitalize() for head in HEADS), "Box IoU > 0.5"],
             *(_by_head(str(name), group) for name, group in sources),
         ],
         "Readers against each other, and our confidence": [
@@ -45,6 +48,33 @@ def score_tables(scores: Sequence[Score]) -> dict[str, Rows]:
             *([_trust("all", frame)] if len(sources) > 1 else []),
         ],
     }
+
+
+def response_table(scores: Sequence[Score], pairs: Sequence[tuple[str, str]]) -> dict[str, Rows]:
+    """Each pair's response by RECIST 1.1 from its long axis alone: the reader's against ours."""
+    measured = {score["case"]: score for score in scores if "true_long_axis_mm" in score}
+    counts = Counter(
+        tuple(
+            _response(measured[before][length], measured[after][length])
+            for length in ("true_long_axis_mm", "long_axis_mm")
+        )
+        for before, after in pairs
+        if before in measured and after in measured
+    )
+    classes = (PR, SD, PD)
+    agreed = sum(counts[code, code] for code in classes) / (counts.total() or np.nan)
+    title = (
+        f"Response class, on the {counts.total()} of {len(pairs)} pairs with both lesions scored: "
+        f"accuracy {_text(agreed, '.1%') or 'unknown'}"
+    )
+    rows = [[true, *(str(counts[true, ours]) for ours in classes)] for true in classes]
+    return {title: [["Reader", *(f"Ours {code}" for code in classes)], *rows]}
+
+
+def _response(before_mm: float, after_mm: float) -> str:
+    if after_mm >= pd_limit_mm(before_mm):
+        return PD
+    return PR if after_mm <= pr_limit_mm(before_mm) else SD
 
 
 def _groups(frame: pd.DataFrame) -> Iterator[tuple[str, pd.DataFrame]]:
@@ -75,9 +105,10 @@ def _accuracy(name: str, group: pd.DataFrame) -> list[str]:
 
 
 def _by_head(name: str, group: pd.DataFrame) -> list[str]:
-    errors = [_text(group[column].mean(), ".2f") for column in _BY_HEAD]
+    errors = [_with_spread(group[column], ".2f") for column in _BY_HEAD]
     pairs = [f"{long} / {short}" for long, short in zip(errors[::2], errors[1::2], strict=True)]
-    return [name, *pairs, _text(group["box_found"].mean(), ".0%")]
+    dices = [_with_spread(group[column], ".3f") for column in ("dice", "dice_3d")]
+    return [name, *dices, *pairs, _text(group["box_found"].mean(), ".0%")]
 
 
 def _trust(name: str, group: pd.DataFrame) -> list[str]:
@@ -101,6 +132,10 @@ def _with_interval(group: pd.DataFrame, column: str, spec: str) -> str:
     sums, counts = by_patient.to_numpy()[picks].sum(axis=1).T
     low, high = np.percentile(sums / counts, [2.5, 97.5])
     return f"{mean} ({low:{spec}}–{high:{spec}})"
+
+
+def _with_spread(values: pd.Series, spec: str) -> str:
+    return "±".join(filter(None, (_text(values.mean(), spec), _text(values.std(), spec))))
 
 
 def _text(value: float, spec: str) -> str:

@@ -1,5 +1,6 @@
 """Named lesions, on their way into and out of DICOM objects."""
 
+import re
 import uuid
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -10,9 +11,34 @@ from meaformer.lib.core.geometry import Geometry, Shape
 from meaformer.lib.core.lesion import Lesion, Measurement
 from meaformer.lib.core.region import Mask, Region
 from meaformer.lib.io.limits import allocate
+from meaformer.lib.store.reads import Origin
+
+OWN_SERIES = "MeaFormer save"
+"""Starts the description of each series that holds a reader's save."""
 
 Patch = tuple[Shape, Mask]
 """A corner as `(k, j, i)`, and the `[j, i]` pixels from there on."""
+
+
+_LESION_WORDS = re.compile(
+    r"(?i)lesion|tumou?r|cancer|carcinoma|metasta|neoplas|nodule|mass|node|gtv|target_?\d"
+    r"|(?<![a-z])(ln|mets?|hcc)(?![a-z])"
+)
+
+
+def names_lesion(name: str) -> bool:
+    """Whether a label's name says that it is a lesion, and not an organ or a margin."""
+    return bool(_LESION_WORDS.search(name))
+
+
+def origin_of(series_description: str | None, algorithm_type: str | None) -> Origin:
+    """Whether a reader stands behind a mark, as far as its DICOM object tells."""
+    described = series_description or ""
+    if algorithm_type == "AUTOMATIC":
+        return Origin.PROPOSED
+    if algorithm_type == "MANUAL" or not described.startswith("MeaFormer "):
+        return Origin.DRAWN
+    return Origin.ACCEPTED if described.startswith(OWN_SERIES) else Origin.PROPOSED
 
 
 def new_uid() -> str:
@@ -50,6 +76,9 @@ class Outline:
     label_value: int
     tracking_uid: str | None = None
     organ: str | None = None
+    origin: Origin = Origin.DRAWN
+    is_lesion: bool = True
+    """False for a treatment plan's organs and margins."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,6 +89,7 @@ class MarkedAxes:
     name: str
     tracking_uid: str | None = None
     organ: str | None = None
+    origin: Origin = Origin.DRAWN
 
 
 def region_from_patches(geometry: Geometry, patches: Sequence[Patch]) -> Region | None:

@@ -9,7 +9,7 @@ from meaformer.lib.core.errors import InputError
 from meaformer.lib.core.geometry import Floats, Geometry
 from meaformer.lib.core.volume import Volume
 from meaformer.lib.io.dicom_references import check_refers_to, slice_of
-from meaformer.lib.io.labels import Outline, Patch, region_from_patches
+from meaformer.lib.io.labels import Outline, Patch, names_lesion, origin_of, region_from_patches
 from meaformer.lib.io.limits import refusing_damage
 
 _CLOSED = ("CLOSED_PLANAR", "CLOSEDPLANAR_XOR")
@@ -22,14 +22,18 @@ def read_rtstruct(dataset: Dataset, volume: Volume) -> list[Outline]:
     """
     with refusing_damage("The RTSTRUCT"):
         check_refers_to(dataset, volume, "RTSTRUCT")
-        names = {int(roi.ROINumber): roi.get("ROIName") for roi in dataset.StructureSetROISequence}
+        described = {int(roi.ROINumber): roi for roi in dataset.StructureSetROISequence}
         outlines = []
         for roi in dataset.ROIContourSequence:
             number = int(roi.ReferencedROINumber)
             rings = _rings_by_slice(roi, number, volume.geometry)
             patches = [_enclosed(k, on_slice, volume.geometry) for k, on_slice in rings.items()]
             if region := region_from_patches(volume.geometry, patches):
-                outlines.append(Outline(region, str(names[number] or f"ROI {number}"), number))
+                name = str(described[number].get("ROIName") or f"ROI {number}")
+                origin = origin_of(None, described[number].get("ROIGenerationAlgorithm"))
+                outlines.append(
+                    Outline(region, name, number, origin=origin, is_lesion=names_lesion(name))
+                )
         return outlines
 
 

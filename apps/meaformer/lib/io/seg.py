@@ -17,7 +17,7 @@ from meaformer.lib.io.dicom_files import Instance
 from meaformer.lib.io.dicom_frames import Frame, frames_of
 from meaformer.lib.io.dicom_pixels import stored_frames
 from meaformer.lib.io.dicom_references import check_refers_to, slice_finder, slice_of
-from meaformer.lib.io.labels import Outline, Patch, region_from_patches
+from meaformer.lib.io.labels import Outline, Patch, origin_of, region_from_patches
 from meaformer.lib.io.limits import refusing_damage
 
 
@@ -41,13 +41,13 @@ def read_seg(dataset: Dataset, volume: Volume) -> list[Outline]:
                 f"The SEG does not describe segment {min(undescribed)}. Export it again."
             )
         return [
-            _outline(described[number], region)
+            _outline(dataset, described[number], region)
             for number in sorted(patches)
             if (region := region_from_patches(volume.geometry, patches[number]))
         ]
 
 
-def _outline(segment: Dataset, region: Region) -> Outline:
+def _outline(seg: Dataset, segment: Dataset, region: Region) -> Outline:
     number, organs = segment.SegmentNumber, segment.get("AnatomicRegionSequence")
     value = re.fullmatch(r"Label value (\d{1,5})", segment.get("SegmentDescription") or "")
     return Outline(
@@ -56,6 +56,7 @@ def _outline(segment: Dataset, region: Region) -> Outline:
         int(value[1]) if value else number,
         segment.get("TrackingUID") or None,
         organs[0].get("CodeMeaning") if organs else None,
+        origin_of(seg.get("SeriesDescription"), segment.get("SegmentAlgorithmType")),
     )
 
 

@@ -10,7 +10,7 @@ from meaformer.lib.core.errors import InputError
 from meaformer.lib.core.lesion import Caliper, Measurement
 from meaformer.lib.core.volume import Volume
 from meaformer.lib.io.dicom_references import check_refers_to, slice_finder
-from meaformer.lib.io.labels import MarkedAxes
+from meaformer.lib.io.labels import MarkedAxes, origin_of
 from meaformer.lib.io.limits import refusing_damage
 
 # Code values: SNOMED CT's, then the retired SRT ones that OHIF still writes.
@@ -38,6 +38,7 @@ def read_sr(dataset: Dataset, volume: Volume) -> list[MarkedAxes]:
                         _name(group) or f"Lesion {len(found) + 1}",
                         _child(group, _TRACKING_UID).get("UID"),
                         sites[0].CodeMeaning if sites else None,
+                        origin_of(dataset.get("SeriesDescription"), None),
                     )
                 )
         return found

@@ -8,27 +8,44 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from meaformer.lib.training.generated import organ_spots
 from meaformer.lib.training.samples import Sample
 
 CLICKS_OF_A_SAMPLE = 32
+BYTES_OF_A_PIXEL = 4
 
 
 class Bank:
-    """Lengths are millimetres from the middle of a sample's lesion, along its own i and j."""
+    """Lengths are millimetres from the middle of a sample's lesion, along its own i and j.
 
-    def __init__(self, samples: Sequence[Sample], device: torch.device) -> None:
+    The first `background_rows` of each draw are `backgrounds`, which have no share of the rest.
+    """
+
+    def __init__(
+        self,
+        samples: Sequence[Sample],
+        device: torch.device,
+        backgrounds: Sequence[Sample] = (),
+        background_rows: int = 0,
+    ) -> None:
         self.device = device
-        self._tensors = {name: values.to(device) for name, values in _columns(samples).items()}
+        self._backgrounds, self._background_rows = backgrounds, background_rows
+        columns = _columns([*samples, *backgrounds])
+        self._tensors = {name: values.to(device) for name, values in columns.items()}
 
-    def relabel(self, samples: Sequence[Sample]) -> None:
-        """Take the same samples' new labels, in place, as a captured CUDA graph needs."""
-        for name, values in _columns(samples).items():
-            self._tensors[name].copy_(values)
+    def load(self, samples: Sequence[Sample]) -> None:
+        """Take as many samples, with no more pixels, in place, as a captured CUDA graph needs."""
+        for name, values in _columns([*samples, *self._backgrounds]).items():
+            self._tensors[name][: len(values)].copy_(values)
 
     def draw(self, count: int) -> dict[str, Tensor]:
         """Random samples' rows, each as often as its share asks."""
         shares = self._tensors["summed_share"]
         chosen = torch.searchsorted(shares, torch.rand(count, device=self.device) * shares[-1])
+        if self._background_rows:
+            chosen[: self._background_rows].random_(
+                len(shares) - len(self._backgrounds), len(shares)
+            )
         return {name: values[chosen] for name, values in self._tensors.items() if name != "pixels"}
 
     def look_up(self, rows: dict[str, Tensor], positions_mm: Tensor) -> Tensor:
@@ -95,5 +112,6 @@ def _row(sample: Sample) -> dict[str, NDArray | float]:
         "has_recist": sample.recist_ij is not None,
         "has_box": sample.box_ij is not None,
         "absent": sample.absent,
+        "organ_spots_ij": organ_spots(sample.hu, sample.spacing_mm),
         "clipped": sample.hu.min() >= 0 and sample.hu.max() <= 255,
     }

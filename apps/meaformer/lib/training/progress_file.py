@@ -6,11 +6,15 @@ from pathlib import Path
 
 import torch
 from safetensors import safe_open
-from safetensors.torch import save_file
+from safetensors.torch import save
 
 from meaformer.lib.core.errors import InputError
 from meaformer.lib.io.files import atomic_write
 from meaformer.lib.training.updates import Updater
+
+
+class OtherRunError(InputError):
+    """The progress in a folder is not this run's."""
 
 
 @dataclass
@@ -34,7 +38,7 @@ def save_progress(path: Path, updater: Updater, position: Position) -> None:
     ).get_rng_state()
     with atomic_write(path) as draft:
         stored = {name: values.cpu().contiguous() for name, values in tensors.items()}
-        save_file(stored, draft, {"position": json.dumps(asdict(position))})
+        draft.write_bytes(save(stored, {"position": json.dumps(asdict(position))}))
 
 
 def restore_progress(path: Path, updater: Updater, recipe: str) -> Position:
@@ -44,7 +48,7 @@ def restore_progress(path: Path, updater: Updater, recipe: str) -> Position:
         position = Position(**json.loads(stored.metadata()["position"]))
         tensors = {name: stored.get_tensor(name) for name in stored.keys()}  # noqa: SIM118
     if position.recipe != recipe:
-        raise InputError(
+        raise OtherRunError(
             f"{path.parent} holds an unfinished run with other data or settings. "
             "Repeat that command to finish it, or choose another folder."
         )

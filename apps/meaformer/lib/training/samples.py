@@ -17,7 +17,7 @@ KEPT_SIDE_MM = 220
 SLICES_OF_A_LESION = 10
 UPRIGHT_PLANES = 4
 # How often each kind of lesion is drawn. Flat masks are mostly small, easy nodules.
-SHARE_OF_BOX, SHARE_OF_RECIST, SHARE_OF_FLAT_MASK, SHARE_OF_SOLID_MASK = 1.0, 2.5, 0.5, 12.0
+SHARE_OF_BOX, SHARE_OF_RECIST, SHARE_OF_FLAT_MASK, SHARE_OF_SOLID_MASK = 1.0, 2.5, 0.5, 18.0
 
 Bytes = NDArray[np.uint8]
 
