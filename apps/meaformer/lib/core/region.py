@@ -1,5 +1,6 @@
 """A mask cropped to its own box, so that cost follows the lesion's size and not the scan's."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Self
@@ -40,9 +41,21 @@ class Region:
 
     def mask(self) -> Mask:
         """The mask as `[k, j, i]` on the whole grid."""
-        whole = np.zeros(self.geometry.shape_kji, bool)
-        whole[self.box] = self.voxels
-        return whole
+        return self.within((0, 0, 0), self.geometry.shape_kji)
+
+    def within(self, corner_kji: ArrayLike, shape_kji: ArrayLike) -> Mask:
+        """The mask on any box of the grid."""
+        found = np.zeros(np.asarray(shape_kji), bool)
+        offset = np.subtract(self.corner_kji, corner_kji)
+        start, stop = np.clip([offset, offset + self.voxels.shape], 0, found.shape)
+        if (start < stop).all():
+            found[*map(slice, start, stop)] = self.voxels[
+                *map(slice, start - offset, stop - offset)
+            ]
+        return found
+
+    def shared_voxels(self, other: "Region") -> int:
+        return int(np.count_nonzero(self.voxels & other.within(self.corner_kji, self.voxels.shape)))
 
     @cached_property
     def volume_mm3(self) -> float:
@@ -62,3 +75,13 @@ class Region:
     def contains_ijk(self, point_ijk: ArrayLike) -> bool:
         kji = np.rint(point_ijk).astype(int)[::-1] - self.corner_kji
         return bool((kji >= 0).all() and (kji < self.voxels.shape).all() and self.voxels[*kji])
+
+
+def union(regions: Sequence[Region]) -> Region:
+    corner = np.min([region.corner_kji for region in regions], axis=0)
+    end = np.max([np.add(region.corner_kji, region.voxels.shape) for region in regions], axis=0)
+    voxels = np.zeros(end - corner, bool)
+    for region in regions:
+        start = region.corner_kji - corner
+        voxels[*map(slice, start, start + region.voxels.shape)] |= region.voxels
+    return Region.from_mask(regions[0].geometry, voxels, corner)

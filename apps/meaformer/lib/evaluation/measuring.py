@@ -20,18 +20,7 @@ Score = dict[str, Any]
 
 
 def dice(one: Region, other: Region) -> float:
-    shared = [
-        slice(max(a.start, b.start), max(min(a.stop, b.stop), a.start, b.start))
-        for a, b in zip(one.box, other.box, strict=True)
-    ]
-
-    def part(region: Region) -> np.ndarray:
-        corner = region.corner_kji
-        return region.voxels[
-            *(slice(s.start - c, s.stop - c) for s, c in zip(shared, corner, strict=True))
-        ]
-
-    return float(2 * (part(one) & part(other)).sum() / (one.voxels.sum() + other.voxels.sum()))
+    return float(2 * one.shared_voxels(other) / (one.voxels.sum() + other.voxels.sum()))
 
 
 def readers_diameters_mm(case: Case) -> Floats:

@@ -9,7 +9,7 @@ import numpy as np
 from meaformer.lib.core.errors import InputError
 from meaformer.lib.core.geometry import Floats
 from meaformer.lib.core.prompt import Prompt
-from meaformer.lib.core.region import Region
+from meaformer.lib.core.region import Region, union
 from meaformer.lib.measuring.crop import Crop
 from meaformer.lib.measuring.outline import CERTAIN, Outline
 from meaformer.lib.measuring.scan import Scan
@@ -34,21 +34,20 @@ def correct(scan: Scan, stack: Stack, clicked: int, prompt: Prompt) -> Stack:
     return stack
 
 
-def obeying(region: Region, prompt: Prompt) -> Region:
-    """The region with the very voxels that were clicked set or cleared, whatever rounding did."""
-    points = np.rint(np.vstack([prompt.include, prompt.exclude])).astype(int)[:, ::-1]
-    wanted = np.arange(len(points)) < len(prompt.include)
-    wrong = np.array([region.contains_ijk(point[::-1]) for point in points], bool) != wanted
-    if not wrong.any():
-        return region
-    before = np.maximum(region.corner_kji - points[wrong].min(axis=0), 0)
-    after = np.maximum(points[wrong].max(axis=0) + 1 - region.corner_kji - region.voxels.shape, 0)
-    voxels, corner = (
-        np.pad(region.voxels, np.column_stack([before, after])),
-        region.corner_kji - before,
-    )
-    voxels[*(points[wrong] - corner).T] = wanted[wrong]
-    return Region.from_mask(region.geometry, voxels, corner)
+def obeying(corrected: Region, before: Region, prompt: Prompt) -> Region:
+    """The promises above, kept to the voxel whatever resampling did to the outlines."""
+    include, exclude = (np.rint(p[:, ::-1]).astype(int) for p in (prompt.include, prompt.exclude))
+    points = [Region(before.geometry, kji, np.ones((1, 1, 1), bool)) for kji in include]
+    whole = union([corrected, before, *points])
+    corner, shape = whole.corner_kji, whole.voxels.shape
+    voxels = corrected.within(corner, shape) if len(exclude) else whole.voxels
+    if not len(include):
+        voxels = voxels & before.within(corner, shape)
+    voxels[*(include - corner).T] = True
+    for kji in exclude:
+        if whole.contains_ijk(kji[::-1]):
+            voxels[*(kji - corner)] = False
+    return Region.from_mask(before.geometry, voxels, corner)
 
 
 def _carried(
@@ -119,16 +118,28 @@ def _extended(scan: Scan, stack: Stack, k: int, point_ij: Floats) -> Stack:
 
 def _changed(before: Outline, logits: np.ndarray, point_ij: Floats, adding: bool) -> Outline:
     """`before`, with the part at the point added or removed as `logits` has it."""
-    crop, size = before.crop, len(logits)
-    x, y = crop.from_slice(point_ij) * size - 0.5
-    rows, columns = np.ogrid[:size, :size]
-    radius = max(POINT_RADIUS_PX, crop.spacing_mm.max() * size / crop.side_mm)
-    spot = (CERTAIN * (1 - np.hypot(columns - x, rows - y) / radius)).astype(np.float32)
+    crop = before.crop
     sign = 1 if adding else -1
-    toward = np.maximum(np.maximum(sign * logits, spot), sign * before.logits)
+    toward = np.maximum(sign * logits, sign * before.logits)
+    spot = _spot(crop, toward, point_ij)
+    toward = np.maximum(toward, spot)
     flipped = Outline(crop, np.minimum(toward, -sign * before.logits)).parts_touching(spot > 0)
     near = cv2.dilate(flipped.inside, np.ones((3, 3), np.uint8)) > 0
     return replace(before, logits=np.where(near, sign * toward, before.logits))
+
+
+def _spot(crop: Crop, agreeing: np.ndarray, point_ij: Floats) -> np.ndarray:
+    """Logits of a disc at the point, drawn out to the nearest place where `agreeing` is positive.
+
+    Where the network will not follow a click, this leaves a notch or a bump, not a hole or a speck.
+    """
+    size = len(agreeing)
+    point = np.rint(crop.from_slice(point_ij) * size - 0.5).astype(int)
+    places = np.argwhere(agreeing > 0)[:, ::-1] if (agreeing > 0).any() else point[None]
+    nearest = places[np.square(places - point).sum(axis=1).argmin()]
+    line = cv2.line(np.ones((size, size), np.uint8), point.tolist(), nearest.tolist(), (0,))
+    radius = max(POINT_RADIUS_PX, float(crop.spacing_mm.max()) * size / crop.side_mm)
+    return CERTAIN * (1 - cv2.distanceTransform(line, cv2.DIST_L2, 3) / np.float32(radius))
 
 
 def _run_through(stack: Stack, clicked: int) -> Stack:

@@ -102,13 +102,15 @@ class Measurer:
         stack = {k: clicked.outline} if single_slice else follow(scan, k, clicked.outline)
         reading = _read_widest_slice(scan, stack, clicked, node)
         stack[reading.k] = reading.outline
-        corrected = correct(scan, stack, k, prompt)
-        widest = _widest(corrected, node)
-        if corrected is not stack and corrected[widest] is not reading.outline:
-            reading = _read_corrected_slice(scan, widest, corrected[widest], prompt)
+        region = to_region(scan, stack)
+        if len(prompt.include) or len(prompt.exclude):
+            stack = correct(scan, stack, k, prompt)
+            region = obeying(to_region(scan, stack), region, prompt)
+            widest = _widest(stack, node)
+            if stack[widest] is not reading.outline:
+                reading = _read_corrected_slice(scan, widest, stack[widest], prompt)
 
         heads = estimates(reading)
-        region = obeying(to_region(scan, corrected), prompt)
         axes_ij = at_lengths(reading.outline.axes_ij, scan.spacing_mm, heads.fused)
         unsure = doubt(reading, heads)
         long_axis, short_axis = (
