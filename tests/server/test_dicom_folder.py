@@ -9,6 +9,7 @@ from dicomweb_client import DICOMwebClient
 
 from meaformer.lib.io.images import read_image
 from meaformer.lib.phantoms.patient import generate_patient
+from meaformer.server.studies.folder_index import FolderIndex
 from tests.server.cases import refused, saved_labels
 from tests.server.harness import running_server, wait_for
 
@@ -72,6 +73,15 @@ def test_a_label_moves_with_its_slices_when_more_of_the_series_arrives(folder, p
         shutil.move(file, case.path)
     wait_for(lambda: len(saved_labels(folder.server, case.id, tmp_path)) == 64, "the slices")
     assert np.array_equal(saved_labels(folder.server, case.id, tmp_path), labels)
+
+
+def test_a_series_that_another_process_indexed_first_is_listed(stored, tmp_path):
+    (tmp_path / "ct").mkdir()
+    ours, theirs = (FolderIndex((tmp_path / "ct",), tmp_path) for _ in range(2))
+    shutil.copytree(stored[2][0].path, tmp_path / "ct/new")
+    for index in (theirs, ours):
+        index.refresh(now=True)
+    assert len(ours.series()) == 1
 
 
 def test_real_series_and_their_structures(real_data, tmp_path):

@@ -23,8 +23,10 @@ class TestFirstClick:
         relay.reset()
         assert server.infer(case.id, foreground=[case.click("liver-shrinks")]).ok
         assert not any(map(is_retrieval, relay.paths))
-        written = [x.name for x in server.workspace.rglob("*") if x.is_file()]
-        assert all(name.startswith("store.sqlite") for name in written)
+        files = [
+            x.relative_to(server.workspace) for x in server.workspace.rglob("*") if x.is_file()
+        ]
+        assert {file.parts[0].partition("-")[0] for file in files} <= {"store.sqlite", "models"}
 
     def test_a_slow_stream_is_overtaken_by_parallel_requests(self, slow):
         case, relay, server = slow

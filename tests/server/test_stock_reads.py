@@ -5,11 +5,10 @@ import pytest
 
 from meaformer.lib.core.evolution import Finding, Status, Visit
 from meaformer.lib.core.geometry import Geometry
-from meaformer.lib.core.region import Region
+from meaformer.lib.core.region import Region, union
 from meaformer.lib.measuring.masks import measure_region
 from meaformer.lib.store.reads import Origin, Provenance, Read
 from meaformer.lib.tracking.lineage import links_from_pairs
-from meaformer.server.label_maps import union
 from meaformer.server.stock_reads import read_from_labels
 
 GRID = Geometry.from_spacing((8, 40, 100), (1, 1, 2))

@@ -15,6 +15,8 @@ from meaformer.lib.measuring.measurer import Measurer
 from meaformer.lib.store.reads import MAX_LABEL_VALUE, Origin, Provenance, Read
 from meaformer.server.studies.images import Marks
 
+OTHER_TOOL = "another tool"
+
 
 def read_from_marks(
     visit: Visit, volume: Volume, marks: Marks, measurer: Callable[[], Measurer]
@@ -31,7 +33,7 @@ def read_from_marks(
         lesions[outline] = (
             Lesion(outline.region, axes.measurement) if axes else measure_region(outline.region)
         )
-    found += [(lesions[outline], outline, Origin.DRAWN) for outline in marks.outlines]
+    found += [(lesions[outline], outline, outline.origin) for outline in marks.outlines]
     for axes in spare:
         line = np.rint(volume.geometry.mm_to_ijk(axes.measurement.long_axis.ends_mm)).astype(int)
         try:
@@ -54,7 +56,7 @@ def read_from_marks(
         findings.append(Finding(f"L{value}", Status.MEASURED, lesion.center_mm, lesion, said))
         provenance[f"L{value}"] = Provenance(origin, value, mark.tracking_uid or "")
     visit = dataclasses.replace(visit, findings=tuple(findings))
-    return Read(visit, provenance, reader="another tool") if findings else None
+    return Read(visit, provenance, reader=OTHER_TOOL) if findings else None
 
 
 def _axes_of(

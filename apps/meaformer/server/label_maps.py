@@ -1,6 +1,6 @@
-"""Label maps as clients send them, and the few things that the server asks of two regions."""
+"""Label maps as clients send them and the regions in them."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
@@ -47,28 +47,6 @@ def pieces(region: Region) -> Iterator[Region]:
     for number, box in enumerate(ndimage.find_objects(parts), 1):
         corner = _corner(box) + region.corner_kji
         yield Region.from_mask(region.geometry, parts[box] == number, corner)
-
-
-def union(regions: Sequence[Region]) -> Region:
-    corner = np.min([region.corner_kji for region in regions], axis=0)
-    end = np.max([np.add(region.corner_kji, region.voxels.shape) for region in regions], axis=0)
-    voxels = np.zeros(end - corner, bool)
-    for region in regions:
-        start = region.corner_kji - corner
-        voxels[*map(slice, start, start + region.voxels.shape)] |= region.voxels
-    return Region.from_mask(regions[0].geometry, voxels, corner)
-
-
-def shared_voxels(one: Region, other: Region) -> int:
-    start = np.maximum(one.corner_kji, other.corner_kji)
-    stop = np.array([min(a.stop, b.stop) for a, b in zip(one.box, other.box, strict=True)])
-    if (start >= stop).any():
-        return 0
-    first, second = (
-        region.voxels[*map(slice, start - region.corner_kji, stop - region.corner_kji)]
-        for region in (one, other)
-    )
-    return int(np.count_nonzero(first & second))
 
 
 def same_voxels(one: Region, other: Region) -> bool:

@@ -12,7 +12,7 @@ from contextlib import suppress
 from pydicom import Dataset
 
 from meaformer.lib.core.volume import Volume
-from meaformer.lib.io.labels import Identity, LabelledLesion
+from meaformer.lib.io.labels import OWN_SERIES, Identity, LabelledLesion
 from meaformer.lib.io.seg_writer import build_seg
 from meaformer.lib.io.sr_writer import build_sr
 from meaformer.lib.store.reads import ConflictError, Read, Scan, Version
@@ -20,7 +20,6 @@ from meaformer.lib.store.store import Store
 from meaformer.server.errors import UpstreamError, explain
 from meaformer.server.regridding import on_scan
 from meaformer.server.studies.archive import Archive
-from meaformer.server.studies.dicom import OWN_SERIES
 
 WAIT_S = 5
 """How long a reader who has saved waits for the archive."""

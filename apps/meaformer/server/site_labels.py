@@ -18,13 +18,13 @@ from meaformer.lib.io.labels import names_lesion
 from meaformer.lib.io.lesion_table import BadCase, Case
 from meaformer.lib.response.lineage import names_node
 from meaformer.lib.store.reads import Origin
+from meaformer.server.imports import OTHER_TOOL
 from meaformer.server.regridding import CHANGED
 from meaformer.trainers.plans import LabelledImage, SiteCase
 
 if TYPE_CHECKING:
     from meaformer.server.site import Site
 
-OTHER_TOOL = "another tool"
 JUDGING = (Origin.EDITED, Origin.DRAWN)
 MARKS_NOTES = "retraining:marks:"
 LARGEST_LESION_MM = 250

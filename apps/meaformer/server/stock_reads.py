@@ -12,11 +12,11 @@ from typing import Any
 from meaformer.infers.task import LABELS
 from meaformer.lib.core.evolution import Description, Finding, Link, Status, Visit
 from meaformer.lib.core.lesion import Lesion
-from meaformer.lib.core.region import Region
+from meaformer.lib.core.region import Region, union
 from meaformer.lib.measuring.masks import measure_region
 from meaformer.lib.store.reads import Origin, Provenance, Read
 from meaformer.lib.tracking.lineage import links_from_pairs, next_id
-from meaformer.server.label_maps import pieces, same_voxels, shared_voxels, union
+from meaformer.server.label_maps import pieces, same_voxels
 
 Entry = tuple[Finding, Provenance]
 Click = tuple[Lesion, Mapping[str, Any]]
@@ -125,7 +125,7 @@ def _share_out(
         return fragments
     shares: dict[int, list[Region]] = {}
     for piece in pieces(region):
-        overlaps = [shared_voxels(piece, outline) for _, outline in fragments]
+        overlaps = [piece.shared_voxels(outline) for _, outline in fragments]
         shares.setdefault(overlaps.index(max(overlaps)), []).append(piece)
     return [(fragments[n][0], union(shares[n])) for n in sorted(shares)]
 
@@ -145,12 +145,12 @@ def _as_outlined(
             return kept, dataclasses.replace(source, origin=origin)
 
     description, note = finding.description, None
-    near = [click for click in reversed(clicks) if shared_voxels(click[0].region, region)]
+    near = [click for click in reversed(clicks) if click[0].region.shared_voxels(region)]
     same = [click for click in near if same_voxels(click[0].region, region)]
     prompt = (same or near)[0][1] if near else {}
     if prompt.get("node"):
         description = dataclasses.replace(description, node=True)
-    starts = [lesion for lesion, _ in [*near, *outlined] if shared_voxels(lesion.region, region)]
+    starts = [lesion for lesion, _ in [*near, *outlined] if lesion.region.shared_voxels(region)]
     version = next((lesion.model_version for lesion in starts if lesion.model_version), None)
     origin = Origin.ACCEPTED if same else Origin.EDITED if version else Origin.DRAWN
     if same and bool(description.node) == bool(prompt.get("node")):
@@ -180,7 +180,7 @@ def _doubted(entry: Entry, base: Read | None) -> Entry:
     """Say so where nothing but its label ties a lesion to the prior one."""
     finding, provenance = entry
     expected = _outlined_here(finding.id, [base] if base else [])
-    if finding.lesion and any(shared_voxels(x.region, finding.lesion.region) for x, _ in expected):
+    if finding.lesion and any(x.region.shared_voxels(finding.lesion.region) for x, _ in expected):
         return entry
     note = f"Linked to the prior lesion by its label alone. {finding.note or ''}".strip()
     return dataclasses.replace(finding, note=note), provenance

@@ -8,6 +8,7 @@ import signal
 import sys
 import threading
 import warnings
+from contextlib import suppress
 from typing import Any
 
 COMMAND = (sys.executable, "-P", "-m", "meaformer.server.worker")
@@ -62,7 +63,8 @@ def _stand_back() -> None:
         os.nice(19)
     if sys.platform == "linux":
         cores = len(os.sched_getaffinity(0))
-        os.sched_setscheduler(0, os.SCHED_IDLE, os.sched_param(0))
+        with suppress(OSError):  # Some containers allow no other policy.
+            os.sched_setscheduler(0, os.SCHED_IDLE, os.sched_param(0))
     os.environ.setdefault("OMP_NUM_THREADS", str(max(cores - 1, 1)))
 
 

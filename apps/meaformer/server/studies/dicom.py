@@ -8,6 +8,7 @@ from functools import lru_cache
 
 from meaformer.lib.core.errors import InputError
 from meaformer.lib.core.volume import Volume
+from meaformer.lib.io.labels import OWN_SERIES
 from meaformer.lib.io.rtstruct import read_rtstruct
 from meaformer.lib.io.seg import read_seg
 from meaformer.lib.io.spellings import date_readings
@@ -21,7 +22,6 @@ TRUST_S = 1
 """How long a series is taken to be as last seen. It may still be arriving."""
 TRUST_WHILE_DOWN_S = 20
 OUTLINES = {"SEG": read_seg, "RTSTRUCT": read_rtstruct}
-OWN_SERIES = "MeaFormer save"
 _WAYS = (
     ("ReferencedSeries",),
     ("ReferencedFrameOfReference", "RTReferencedStudy", "RTReferencedSeries"),

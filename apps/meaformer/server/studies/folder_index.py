@@ -67,10 +67,17 @@ class FolderIndex:
     def _open(self) -> None:
         self._database = sqlite3.connect(self._path, 60, check_same_thread=False)
         self._database.executescript(_TABLES)
-        self._series = {
-            (study, series): json.loads(attributes)
-            for series, study, attributes in self._database.execute("SELECT * FROM series")
-        }
+        self._seen_version = None
+        self._follow_other_writers()
+
+    def _follow_other_writers(self) -> None:
+        """The training process shares the index, and may be the first to take in a file."""
+        with self._lock:
+            (version,) = self._database.execute("PRAGMA data_version").fetchone()
+            if version != self._seen_version:
+                rows = self._database.execute("SELECT * FROM series")
+                self._series = {(study, series): json.loads(x) for series, study, x in rows}
+                self._seen_version = version
 
     def series(self) -> list[Attributes]:
         self.refresh()
@@ -106,6 +113,7 @@ class FolderIndex:
                 self._settled.pop(folder, None)
                 self._index(folder, {})
             self._folders = found
+            self._follow_other_writers()
             self._next_scan = time.monotonic() + len(found) * 2e-5 / SCANNING_SHARE
         finally:
             self._scanning.release()
