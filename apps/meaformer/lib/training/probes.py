@@ -11,7 +11,7 @@ from meaformer.lib.core.volume import Volume
 STEP_MM = 3
 REACHES_MM = (9, 15, 24)
 LEAST_CONTRAST_HU = 15
-SOFT_TISSUE_HU = (-20, 200)
+SOFT_TISSUE_HU, BONE_HU = (-20, 150), 250
 
 
 def round_spots(volume: Volume, most: int) -> Floats:
@@ -32,6 +32,7 @@ def round_spots(volume: Volume, most: int) -> Floats:
             np.maximum(highest, beside, out=highest)
         contrast = np.maximum.reduce([contrast, hu - highest, lowest - hu])
     contrast *= (coarse > SOFT_TISSUE_HU[0]) & (coarse < SOFT_TISSUE_HU[1])
+    contrast *= ndimage.maximum_filter(coarse, 5) < BONE_HU
     peaks = (contrast == ndimage.maximum_filter(contrast, 9)) & (contrast > LEAST_CONTRAST_HU)
     best = np.argsort(-contrast[peaks], kind="stable")[:most]
     return (np.argwhere(peaks)[best] * strides)[:, ::-1].astype(float)
