@@ -22,18 +22,19 @@ def read_from_marks(
     visit: Visit, volume: Volume, marks: Marks, measurer: Callable[[], Measurer]
 ) -> Read | None:
     """Calipers stay as drawn. Where they have no outline, the model proposes one between them."""
-    spare = list(marks.axes)
+    spare, outlines = list(marks.axes), [x for x in marks.outlines if x.is_lesion]
+    marks.skipped.extend(f"{x.name}: it is no lesion." for x in marks.outlines if not x.is_lesion)
     found: list[tuple[Lesion, Outline | MarkedAxes, Origin]] = []
     # Smallest first, so that an organ's outline does not take the calipers of a lesion inside it.
-    by_size = sorted(marks.outlines, key=lambda outline: outline.region.volume_mm3)
+    by_size = sorted(outlines, key=lambda outline: outline.region.volume_mm3)
     lesions = {}
     for outline in by_size:
-        if axes := _axes_of(outline, spare, marks.outlines):
+        if axes := _axes_of(outline, spare, outlines):
             spare.remove(axes)
         lesions[outline] = (
             Lesion(outline.region, axes.measurement) if axes else measure_region(outline.region)
         )
-    found += [(lesions[outline], outline, outline.origin) for outline in marks.outlines]
+    found += [(lesions[outline], outline, outline.origin) for outline in outlines]
     for axes in spare:
         line = np.rint(volume.geometry.mm_to_ijk(axes.measurement.long_axis.ends_mm)).astype(int)
         try:
