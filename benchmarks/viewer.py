@@ -3,6 +3,7 @@
 Both call the same server and model on one series. The stock panel draws no caliper, so its clock
 stops once the mask is in its labelmap, before it is drawn; its label is chosen beforehand, and Run
 is pressed the moment that the click has registered. Ours stops with the caliper on the screen.
+Chromium draws in software here, which costs the stock mode's three volume views more than our one.
 """
 
 import statistics
@@ -14,8 +15,7 @@ from tests.browser.driver import StockPanel, Viewer, chromium, viewer_at
 from tests.server.harness import running_server
 from tests.viewer.patients import Study, write_studies
 
-SHAPE_KJI = (100, 512, 512)
-ROUNDS = 2
+SHAPE_KJI = (64, 512, 512)
 
 # Each sets `window.elapsed` to the milliseconds since the mouse button was released.
 OURS = """() => {
@@ -53,7 +53,7 @@ def timed_click_ms(viewer: Viewer, point_mm: list[float], clock: str, *arguments
 def ours_ms(viewer: Viewer, study: Study) -> list[float]:
     viewer.open(study.uid)
     times = []
-    for name in [*study.truth.lesions] * ROUNDS:
+    for name in study.truth.lesions:
         times.append(timed_click_ms(viewer, study.point(name), OURS))
         viewer.key("Control+z")
     return times
@@ -61,7 +61,7 @@ def ours_ms(viewer: Viewer, study: Study) -> list[float]:
 
 def stock_ms(viewer: Viewer, study: Study) -> list[float]:
     stock, times = StockPanel(viewer, study.uid), []
-    for label, name in enumerate([*study.truth.lesions] * ROUNDS, 1):
+    for label, name in enumerate(study.truth.lesions, 1):
         stock.choose(label)
         times.append(timed_click_ms(viewer, study.point(name), STOCK, stock.run.element_handle()))
     return times

@@ -105,7 +105,9 @@ def test_the_next_case_is_another_unread_one(baseline, server, clinic):
     studies = {study.image: study.uid for visits in clinic[1].values() for study in visits}
     assert chosen["image"] != baseline.study.image
     assert chosen["study"] == studies[chosen["image"]]
-    assert server.get("/reading/model").json()["version"] == baseline.view["model_version"]
+    model = server.get("/reading/model").json()
+    assert model["version"] == baseline.view["model_version"]
+    assert "train" in model["training"].lower()
 
 
 def test_what_cannot_be_opened_is_said_in_words(server):

@@ -129,8 +129,7 @@ def _router(site: Site) -> APIRouter:
 
     @router.get("/model")
     def model() -> Json:
-        labels = len(site.store.labels())
-        return {"version": site.measurers.get().version, "training": f"{labels} labels saved"}
+        return {"version": site.measurers.current_version, "training": site.app.trainer.summary()}
 
     return router
 

@@ -129,6 +129,8 @@ export function listenToKeys(signal) {
 
 export function guardUnsavedWork() {
   window.addEventListener('beforeunload', event => {
+    // This takes in a name that is still being typed.
+    document.activeElement.blur();
     if (unsavedReadings().length) event.preventDefault();
   });
 }

@@ -157,14 +157,14 @@ function footer(reading) {
   const { view, receipt, saved, unsaved, waiting } = reading;
   const saving = waiting.some(action => action.type === 'save');
   const state = saving ? 'Saving…' : saved ? receipt.words : 'Not saved';
-  const save = { className: view.sheet.prior ? '' : 'primary', title: 'Save (Ctrl+S)' };
+  const save = { className: view.sheet.prior || saved ? '' : 'primary', title: 'Save (Ctrl+S)' };
   return h(
     'footer',
     {},
     response(view),
     nextStep(reading),
     buttons(
-      button('Save', () => reading.save(), { ...save, disabled: saved }),
+      button('Save', () => reading.save(), save),
       button('Report', commands.openReport, { title: 'Save, and open the report' }),
       gap(),
       button('Next case', commands.nextCase, { title: 'The next unread study to learn from' }),
