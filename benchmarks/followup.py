@@ -1,4 +1,4 @@
-"""The follow-up search, from baseline clicks alone.
+"""The follow-up search.
 
 python -m benchmarks.followup            time and memory of `meaformer track` on a full-size pair
 python -m benchmarks.followup accuracy   50 follow-ups simulated from two real series (minutes)
@@ -22,6 +22,7 @@ from meaformer import Measurer, read_image
 from meaformer.cli._printing import print_tables
 from meaformer.lib.core.evolution import Finding, Status
 from meaformer.lib.io.tables import read_table
+from meaformer.lib.measuring.masks import measure_region
 from meaformer.lib.phantoms.dicom import write_patient
 from meaformer.lib.phantoms.patient import FULL_SIZE, generate_patient
 from meaformer.lib.tracking.followup import Prior, follow_up
@@ -72,7 +73,7 @@ def _source(name):
     return body, simulated.organ_depths_mm(body), list(map(whole.geometry.ijk_to_mm, clicks))
 
 
-def outcomes(count, seed):
+def outcomes(count, seed, true_outlines=False):
     measurer = Measurer()
     for first in range(0, count, FOLLOWUPS_PER_BASELINE):
         rng = np.random.default_rng([seed, first])
@@ -81,7 +82,11 @@ def outcomes(count, seed):
         baseline = simulated.with_blobs(body, blobs)
         findings = []
         for n, point_mm in enumerate([blob.center_mm for blob in blobs] + real_mm):
-            lesion = measurer.measure(baseline, click=np.rint(body.geometry.mm_to_ijk(point_mm)))
+            if true_outlines and n < len(blobs):
+                lesion = measure_region(simulated.true_region(blobs[n], body.geometry))
+            else:
+                click = np.rint(body.geometry.mm_to_ijk(point_mm))
+                lesion = measurer.measure(baseline, click=click)
             findings.append(Finding(f"L{n + 1}", Status.MEASURED, lesion.center_mm, lesion))
         for _ in range(min(FOLLOWUPS_PER_BASELINE, count - first)):
             yield from _one_followup(rng, body, blobs, Prior(baseline, findings), measurer)
@@ -113,9 +118,9 @@ def _one_followup(rng, body, blobs, prior, measurer):
         yield Outcome(place, change, organ, true_mm, growth, earlier, finding, len(heirs))
 
 
-def accuracy(count, seed):
+def accuracy(count, seed, true_outlines):
     tally, growth_errors = defaultdict(Counter), []
-    for one in outcomes(count, seed):
+    for one in outcomes(count, seed, true_outlines):
         gone = one.finding.status in GONE
         if one.place == "inside" and one.change == "removed":
             tally["Removed, and reported as not found"][one.is_right] += 1
@@ -181,8 +186,13 @@ if __name__ == "__main__":
     parser.add_argument("check", nargs="?", choices=("speed", "accuracy"), default="speed")
     parser.add_argument("--follow-ups", type=int, default=50)
     parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument(
+        "--true-outlines",
+        action="store_true",
+        help="start from the inserted lesions' true masks, which scores the search alone",
+    )
     arguments = parser.parse_args()
     if arguments.check == "speed":
         speed()
     else:
-        accuracy(arguments.follow_ups, arguments.seed)
+        accuracy(arguments.follow_ups, arguments.seed, arguments.true_outlines)

@@ -12,6 +12,7 @@ from scipy import ndimage
 from scipy.spatial.transform import Rotation
 
 from meaformer import Geometry, Volume
+from meaformer.lib.core.region import Region
 from meaformer.lib.tracking.registration.grid import sample
 
 SLICE_MM = 5.0
@@ -112,19 +113,28 @@ def draw_blobs(rng, volume, depths_mm, count, keep_clear_mm=()):
     return blobs
 
 
+def _share_of_voxels(blob, geometry):
+    """A box around the blob, and how much of each voxel in it the blob fills."""
+    center = geometry.mm_to_ijk(blob.center_mm)
+    reach = (1.5 * blob.radius_mm + 4) / geometry.spacing_ijk_mm
+    low = np.maximum(center - reach, 0).astype(int)
+    high = np.minimum(center + reach + 1, geometry.size_ijk).astype(int)
+    box = tuple(map(slice, low[::-1], high[::-1]))
+    ijk = np.moveaxis(np.mgrid[box][::-1], 0, -1)
+    shares = [_inside(blob, geometry.ijk_to_mm(ijk + offset)) for offset in _SUBSLICES]
+    return box, np.mean(shares, axis=0)
+
+
+def true_region(blob, geometry):
+    box, share = _share_of_voxels(blob, geometry)
+    return Region.from_mask(geometry, share >= 0.5, [side.start for side in box])
+
+
 def with_blobs(volume, blobs):
     """The lesions keep the fine noise of the tissue that they replace."""
     hu, geometry = volume.hu.copy(), volume.geometry
     for blob in blobs:
-        center = geometry.mm_to_ijk(blob.center_mm)
-        reach = (1.5 * blob.radius_mm + 4) / geometry.spacing_ijk_mm
-        low = np.maximum(center - reach, 0).astype(int)
-        high = np.minimum(center + reach + 1, geometry.size_ijk).astype(int)
-        box = tuple(map(slice, low[::-1], high[::-1]))
-        ijk = np.moveaxis(np.mgrid[box][::-1], 0, -1)
-        share = np.mean(
-            [_inside(blob, geometry.ijk_to_mm(ijk + off)) for off in _SUBSLICES], axis=0
-        )
+        box, share = _share_of_voxels(blob, geometry)
         old = hu[box].astype(float)
         grain = np.clip(old - ndimage.median_filter(old, (1, 5, 5)), -40, 40)
         hu[box] = np.rint(old + share * (blob.hu + grain - old))

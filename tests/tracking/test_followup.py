@@ -165,7 +165,7 @@ def test_a_lesion_in_another_contrast_phase_is_still_there(patient, measurer, la
 def test_a_follow_up_made_from_a_real_scan(real_data):
     from benchmarks.followup import outcomes
 
-    inside = [one for one in outcomes(count=1, seed=0) if one.place == "inside"]
+    inside = [one for one in outcomes(count=1, seed=0, true_outlines=True) if one.place == "inside"]
     assert len(inside) >= 5
     assert sum(not one.is_right for one in inside) <= 1
 

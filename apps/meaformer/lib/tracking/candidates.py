@@ -24,7 +24,9 @@ if TYPE_CHECKING:
 
 GOOD_DICE = 0.8
 LEAST_DICE = 0.5
-SIZE_TOLERANCE, SIZE_TOLERANCE_MM = 0.2, 2.0
+# As shares of the site's long axis, but never under `LEAST_TOLERANCE_MM`.
+SIZE_TOLERANCE, PLACE_TOLERANCE = 0.2, 0.04
+LEAST_TOLERANCE_MM = 2.0
 DOUBTFUL_CONFIDENCE = 0.5
 
 
@@ -49,13 +51,20 @@ def outline_site(
     for prompt in prompts:
         with suppress(InputError):
             lesion = measurer.measure(volume, node=node, **prompt)
-            apart_mm = abs(lesion.long_axis_mm - rough.long_axis_mm)
-            close = apart_mm <= max(SIZE_TOLERANCE * rough.long_axis_mm, SIZE_TOLERANCE_MM)
-            if close and (dice := _dice(lesion.region, region)) > best_dice:
+            if _is_close(lesion, rough) and (dice := _dice(lesion.region, region)) > best_dice:
                 best, best_dice = lesion, dice
         if best_dice >= GOOD_DICE:
             break
     return _doubted(best) if site.doubtful else best
+
+
+def _is_close(lesion: Lesion, rough: Lesion) -> bool:
+    size_mm, place_mm = (
+        max(share * rough.long_axis_mm, LEAST_TOLERANCE_MM)
+        for share in (SIZE_TOLERANCE, PLACE_TOLERANCE)
+    )
+    apart_mm = float(np.linalg.norm(lesion.center_mm - rough.center_mm))
+    return abs(lesion.long_axis_mm - rough.long_axis_mm) <= size_mm and apart_mm <= place_mm
 
 
 def _doubted(lesion: Lesion) -> Lesion:

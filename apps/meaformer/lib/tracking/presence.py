@@ -27,7 +27,7 @@ LUMPINESS = (0.3, 0.45)
 SIGNIFICANCE = (2.7, 6.0)
 PEAK_ON_THIN_SLICES, PEAK_ON_THICK_SLICES = (0.48, 0.75), (0.3, 0.6)
 THIN_MM = 3.5
-MOST_VESSELS_RADIUS_MM = 3.0
+MOST_VESSELS_RADIUS_MM, ANY_VESSELS_RADIUS_MM = 3.0, 4.5
 
 Point = tuple[int, ...]
 
@@ -108,6 +108,8 @@ def _proof_of_lump(
     lumpiness += spread(looks.likeness[looks.host]) / max(peak, 0.1)
     if radius_mm <= MOST_VESSELS_RADIUS_MM and lumpiness < LUMPINESS[1]:
         return -1
+    if radius_mm > ANY_VESSELS_RADIUS_MM:  # It may be wedged between two walls.
+        lumpiness = max(lumpiness, sum(LUMPINESS) / 2)
     # The host tissue, seen through a filter of the site's size, shows what chance alone makes.
     plain = looks.likeness * (looks.host | grown(mask, 2))
     matched = ndimage.gaussian_filter(plain, 0.6 * radius_mm / around.grid.step_mm)
