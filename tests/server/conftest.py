@@ -3,7 +3,7 @@ from itertools import count
 
 import pytest
 
-from meaformer.lib.io.images import write_image
+from meaformer.lib.io.images import read_image, write_image
 from meaformer.lib.phantoms.patient import generate_patient
 from tests.server.cases import Case, dicom_case
 from tests.server.harness import HAS_ORTHANC, running_orthanc, running_server
@@ -52,7 +52,7 @@ class Deployment:
             if self.kind == "files":
                 path = self.folder / f"{name}-{n}.nii.gz"
                 write_image(visit.volume, path)
-                cases.append(Case(f"{name}-{n}", path, visit, visit.volume))
+                cases.append(Case(f"{name}-{n}", path, visit, read_image(path)))
             else:
                 cases.append(dicom_case(visit, self.folder / f"{name}-{n}", name, **how))
             if self.orthanc:

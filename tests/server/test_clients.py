@@ -50,7 +50,8 @@ def test_further_points_and_a_box_reach_the_measurer(files, case, measurer):
         ({"foreground": [click], "node": True}, {"click": click, "node": True}),
     ]:
         (record,) = files.server.infer(case.id, **params).json()["lesions"]
-        assert record.items() >= measurer.measure(case.volume, **arguments).record().items()
+        expected = measurer.measure(case.volume, **arguments).record()
+        assert {name: record[name] for name in expected} == expected
 
 
 def test_a_point_on_a_second_lesion_is_not_joined_to_the_first(files, case):

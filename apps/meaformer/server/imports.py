@@ -22,8 +22,7 @@ def read_from_marks(
     visit: Visit, volume: Volume, marks: Marks, measurer: Callable[[], Measurer]
 ) -> Read | None:
     """Calipers stay as drawn. Where they have no outline, the model proposes one between them."""
-    spare, outlines = list(marks.axes), [x for x in marks.outlines if x.is_lesion]
-    marks.skipped.extend(f"{x.name}: it is no lesion." for x in marks.outlines if not x.is_lesion)
+    spare, outlines = list(marks.axes), marks.outlines
     found: list[tuple[Lesion, Outline | MarkedAxes, Origin]] = []
     # Smallest first, so that an organ's outline does not take the calipers of a lesion inside it.
     by_size = sorted(outlines, key=lambda outline: outline.region.volume_mm3)

@@ -117,11 +117,15 @@ class Site:
     def on_image(self, saved: SavedRead) -> SavedRead:
         return on_scan(saved, self._scan(saved.version.image, saved.read.prior))
 
-    def imported(self, image: str, skipped: list[str] | None = None) -> Read | None:
+    def imported(
+        self, image: str, skipped: list[str] | None = None, lesions_only: bool = False
+    ) -> Read | None:
         """Other tools' labels of an image that was never saved here. `skipped` gets the faulty."""
         if any(version.tag == FINAL for version in self.store.versions(image)):
             return None
         marks, visit = self.library.marks(image), self.blank_visit(image)
+        if lesions_only:
+            marks = dataclasses.replace(marks, outlines=[x for x in marks.outlines if x.is_lesion])
         read = read_from_marks(visit, self.volume(image), marks, lambda: self.measurer(image))
         if skipped is not None:
             skipped += marks.skipped
@@ -193,7 +197,7 @@ class Site:
         if not baseline:
             return self.history(self.prior_of(image))
         self._check_order(baseline, image)
-        if imported := self.imported(baseline):
+        if imported := self.imported(baseline, lesions_only=True):
             self.store.save(imported, self._scan(baseline))
         if not (history := self.history(baseline)):
             raise InputError("The baseline has no saved lesions. Save some there first.")
