@@ -20,11 +20,10 @@ from benchmarks.other_sites import fine_tuned, real_cases, scores, with_kernel
 from meaformer import InputError, Measurer
 from meaformer.cli._printing import print_tables
 from meaformer.lib.io.lesion_table import Case
-from meaformer.lib.network.checkpoint import Checkpoint
 from meaformer.lib.training.choosing import Uncertainty, next_choice, uncertainty
 from meaformer.lib.training.run import Settings
 
-POOL, BUDGETS, SEEDS = 120, (10, 20), range(3)
+POOL, BUDGETS, SEEDS = 100, (10, 20), range(3)
 
 
 def by_uncertainty(measurer: Measurer, pool: list[Case]) -> list[Case]:
@@ -42,17 +41,18 @@ def by_uncertainty(measurer: Measurer, pool: list[Case]) -> list[Case]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("lesions", type=Path)
-    parser.add_argument("--updates", type=int, default=120)
+    parser.add_argument("--updates", type=int, default=40)
+    parser.add_argument("--model", type=Path, help="in place of the shipped model")
     given = parser.parse_args()
     nodules, others = (
         list(map(with_kernel, real_cases(given.lesions / name, lambda x: x.source == "lidc")))
         for name in ("train.csv", "dev.csv")
     )
-    shipped, errors = Measurer(), {}
+    shipped, errors = Measurer(given.model), {}
     for seed in SEEDS:
         pool = random.Random(seed).sample(nodules, POOL)
         orders = {"random": pool, "uncertainty": by_uncertainty(shipped, pool)}
-        settings = Settings(start=Checkpoint.open(), updates=given.updates, seed=seed)
+        settings = Settings(start=shipped.checkpoint, updates=given.updates, seed=seed)
         for strategy, budget in product(orders, BUDGETS):
             with tempfile.TemporaryDirectory() as out:
                 tuned = fine_tuned(orders[strategy][:budget], Path(out), settings)

@@ -35,8 +35,8 @@ def seconds_each(work: Callable[[], object]) -> float:
     return (time.perf_counter() - started) / REPEATS
 
 
-def click_ms(visit: TrueVisit, device: str) -> list[float]:
-    measurer = Measurer(device=device)
+def click_ms(visit: TrueVisit) -> list[float]:
+    measurer = Measurer(device="cuda")
     return [
         1000 * seconds_each(lambda click=lesion.click_ijk: measurer.measure(visit.volume, click))
         for lesion in visit.lesions.values()
@@ -76,10 +76,9 @@ def main() -> None:
     visit = generate_patient().visits[0]
     print(f"{torch.cuda.get_device_name()}, torch {torch.__version__}\n")
     print("| Measure | Result |\n|---|---|")
-    for device in ("cuda", "cpu"):
-        times = click_ms(visit, device)
-        spread = f"{np.median(times):.1f} ms ({min(times):.1f}–{max(times):.1f})"
-        print(f"| A 3D click on {device}: median of 7 lesions (range) | {spread} |", flush=True)
+    times = click_ms(visit)
+    spread = f"{np.median(times):.1f} ms ({min(times):.1f}–{max(times):.1f})"
+    print(f"| A 3D click: median of {len(times)} lesions (range) | {spread} |", flush=True)
     plain = updates_per_second(visit, plain=True, as_published=True)
     print(f"| `paper` preset, plain eager fp32 | {plain:.1f} updates/s |", flush=True)
     for recipe in ("paper", "usual"):

@@ -7,6 +7,7 @@ The folder holds train.csv and dev.csv. Each site trains as `train --from shippe
 
 import argparse
 import random
+import sys
 import tempfile
 import time
 from collections.abc import Callable
@@ -17,7 +18,6 @@ from meaformer import Measurer, generate_patient
 from meaformer.cli._printing import print_tables
 from meaformer.lib.core.clicks import click_in
 from meaformer.lib.io.lesion_table import Case
-from meaformer.lib.network.checkpoint import Checkpoint
 from meaformer.lib.training.run import Settings
 
 LABELS = 70
@@ -51,10 +51,11 @@ def main() -> None:
     parser.add_argument("lesions", type=Path)
     parser.add_argument("--site", choices=SITES, nargs="+", default=list(SITES))
     parser.add_argument("--updates", type=int, help="in place of 3 minutes")
+    parser.add_argument("--model", type=Path, help="in place of the shipped model")
     given = parser.parse_args()
-    shipped, dev = Measurer(), real_cases(given.lesions / "dev.csv")
+    shipped, dev = Measurer(given.model), real_cases(given.lesions / "dev.csv")
     length = {"updates": given.updates} if given.updates else {"minutes": 3}
-    settings = Settings(start=Checkpoint.open(), **length)
+    settings = Settings(start=shipped.checkpoint, **length)
     rows = [["shipped", "", "", "", *on_dev(shipped, dev)]]
     nodules = real_cases(given.lesions / "train.csv", lambda case: case.source == "lidc")
     for site in given.site:
@@ -72,6 +73,7 @@ def main() -> None:
         left = f"{(1 - after) / (1 - before):.0%}"
         rows.append([site, f"{spent:.0f}", f"{before:.3f} to {after:.3f}", left])
         rows[-1] += on_dev(tuned, dev)
+        print(*rows[-1], sep=" | ", file=sys.stderr)
     header = ["Site", "CPU s", "Dice on its other patients", "Of 1 − Dice, left"]
     header += ["dev: LIDC Dice", "DeepLesion long axis, mm", "MSD 3D Dice"]
     print_tables({f"Fine-tuning {shipped.version} on {LABELS} labels": [header, *rows]})

@@ -12,11 +12,11 @@ from tests.retraining.sites import shifted_model
 SIZES_MM = (8, 12, 17, 25, 33, 48)
 
 
-def compared(before, after, errors_mm=(2, 2), sizes_mm=SIZES_MM):
-    scores = np.broadcast_to(np.transpose(np.broadcast_arrays(before, after)), (len(sizes_mm), 2))
+def compared(before, after, errors_mm=(2, 2), ours_mm=SIZES_MM):
+    scores = np.broadcast_to(np.transpose(np.broadcast_arrays(before, after)), (len(SIZES_MM), 2))
     return [
-        Comparison(f"p{n}", size, 3, tuple(pair), errors_mm)
-        for n, (size, pair) in enumerate(zip(sizes_mm, scores, strict=True))
+        Comparison(f"p{n}", (size, ours), tuple(pair), errors_mm)
+        for n, (size, ours, pair) in enumerate(zip(SIZES_MM, ours_mm, scores, strict=True))
     ]
 
 
@@ -29,7 +29,7 @@ def compared(before, after, errors_mm=(2, 2), sizes_mm=SIZES_MM):
         (compared(0.7, [0.99, 0.69, 0.7, 0.68, 0.7, 0.71]), [], "refused", "not clearly better"),
         (compared(0.7, 0.8, errors_mm=(2, 3)), [], "refused", "long axis is worse"),
         (compared(0.7, 0.9), ["liver 52 mm"], "refused", "liver 52 mm"),
-        (compared(0.1, 0.55, sizes_mm=(18, 20, 22, 24, 26)), [], "refused", "ignores the scan"),
+        (compared(0.1, 0.55, ours_mm=(21, 19, 22, 20, 22, 20)), [], "refused", "no relation"),
         (compared(0.4, 0.6), [], "promoted", "live"),
         (compared(0.5, 0.9)[:4] * 10, [], "waiting", "4 of the 5"),
         ([], [], "waiting", "0 of the 5"),

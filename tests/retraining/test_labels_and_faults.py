@@ -60,6 +60,13 @@ def test_only_what_a_reader_stands_behind_is_a_label(scans, studies, tmp_path):
     ]
 
 
+def test_each_part_of_a_label_is_a_lesion(scans, studies, tmp_path):
+    site, mask = open_site(studies, tmp_path), scans[0].mask.copy()
+    mask[:3, :4, :4] = mask[-1, -1, -1] = True
+    save(site, replace(scans[0], mask=mask))
+    assert [x.case.masks[0].voxels.sum() for x in cases_of(site)] == [48, scans[0].mask.sum()]
+
+
 def test_the_archive_s_seg_and_sr_are_labels_but_not_organs_or_unread_answers(tmp_path):
     visit, studies = generate_patient(shape_kji=COARSE).visits[0], tmp_path / "studies"
     outlined, measured = (dicom_case(visit, studies / name, name) for name in ("a", "b"))

@@ -5,13 +5,15 @@ import time
 import zlib
 from collections.abc import Iterator
 from itertools import groupby
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from meaformer.lib.core.clicks import click_in
 from meaformer.lib.core.errors import InputError
+from meaformer.lib.core.geometry import Floats
 from meaformer.lib.core.lesion import Measurement
+from meaformer.lib.core.pieces import separate_lesions
 from meaformer.lib.core.region import Region
 from meaformer.lib.core.volume import Volume
 from meaformer.lib.io.labels import names_lesion
@@ -27,7 +29,7 @@ if TYPE_CHECKING:
 
 JUDGING = (Origin.EDITED, Origin.DRAWN)
 MARKS_NOTES = "retraining:marks:"
-LARGEST_LESION_MM = 250
+LARGEST_LESION_MM, MOST_PARTS = 250, 100
 ARCHIVE_LISTING_S = 600
 _ORGAN = re.compile(
     r"(?i)(?<![a-z])(liver|lungs?|kidneys?|spleen|pancreas|heart|aorta|veins?|vessels?|body|skin"
@@ -58,7 +60,7 @@ class SiteLabels:
         try:
             volume = self._site.volume(image.image)
             yield from (self._saved if image.saved_at else self._marked)(image, volume)
-        except InputError as error:
+        except (InputError, PermissionError) as error:
             yield BadCase(image.image, 0, str(error))
         except (zlib.error, ValueError, KeyError):
             yield BadCase(image.image, 0, "Its saved labels are damaged. Save them again.")
@@ -93,7 +95,7 @@ class SiteLabels:
                 dragged = provenance.extra.get("own_calipers")
                 truth = finding.lesion.measurement if dragged else finding.lesion.region
                 node = names_node(said.organ or "") if said.node is None else said.node
-                yield _case(name, image, volume, truth, provenance.origin, node)
+                yield from _cases(name, image, volume, truth, provenance.origin, node)
 
     def _marked(self, image: LabelledImage, volume: Volume) -> Iterator[SiteCase | BadCase]:
         marks = self._site.library.marks(image.image)
@@ -108,37 +110,45 @@ class SiteLabels:
                 names_lesion(outline.name) or not _ORGAN.search(outline.name)
             ):
                 regions.append(outline.region)
-                found.append(_case(name, image, volume, outline.region, outline.origin))
+                found += _cases(name, image, volume, outline.region, outline.origin)
         for axes in marks.axes:
             middle = volume.geometry.mm_to_ijk(axes.measurement.long_axis.ends_mm.mean(axis=0))
             is_outlined = any(region.contains_ijk(middle) for region in regions)
             if axes.origin is not Origin.PROPOSED and not is_outlined:
                 name = f"{image.image} {axes.name}"
-                found.append(_case(name, image, volume, axes.measurement, axes.origin))
+                found += _cases(name, image, volume, axes.measurement, axes.origin)
         judges = any(isinstance(one, SiteCase) and one.judges for one in found)
         self._store.update_note(MARKS_NOTES + image.image, {"judges": judges})
         yield from found
 
 
-def _case(
+def _cases(
     name: str,
     image: LabelledImage,
     volume: Volume,
     truth: Region | Measurement,
     origin: Origin,
     node: bool = False,
-) -> SiteCase | BadCase:
+) -> Iterator[SiteCase | BadCase]:
     geometry = volume.geometry
-    if isinstance(truth, Region):
-        if (truth.voxels.shape * geometry.spacing_ijk_mm[::-1]).max() > LARGEST_LESION_MM:
-            return BadCase(
-                name, 0, f"It spans over {LARGEST_LESION_MM} mm, so it is no one lesion."
-            )
-        case = Case(name, image.patient, volume, click_in(truth), node, masks=(truth,))
-    else:
+
+    def case(click_ijk: Floats, **given: Any) -> SiteCase:
+        made = Case(name, image.patient, volume, click_ijk, node, **given)
+        return SiteCase(made, origin in JUDGING)
+
+    if isinstance(truth, Measurement):
         ends = geometry.mm_to_ijk([truth.long_axis.ends_mm, truth.short_axis.ends_mm])
         if np.ptp(ends[..., 2]) > 0.5:
-            return BadCase(name, 0, "Its calipers do not lie on one of the image's own slices.")
-        click = np.rint(ends.mean(axis=(0, 1)))
-        case = Case(name, image.patient, volume, click, node, recist_ij=ends[..., :2])
-    return SiteCase(case, origin in JUDGING)
+            yield BadCase(name, 0, "Its calipers do not lie on one of the image's own slices.")
+        else:
+            yield case(np.rint(ends.mean(axis=(0, 1))), recist_ij=ends[..., :2])
+        return
+    regions = separate_lesions(truth)
+    if not 0 < len(regions) <= MOST_PARTS:
+        yield BadCase(name, 0, f"It is too small to measure, or has over {MOST_PARTS} parts.")
+        return
+    for region in regions:
+        if (region.voxels.shape * geometry.spacing_ijk_mm[::-1]).max() > LARGEST_LESION_MM:
+            yield BadCase(name, 0, f"It spans over {LARGEST_LESION_MM} mm, so it is no lesion.")
+        else:
+            yield case(click_in(region), masks=(region,))

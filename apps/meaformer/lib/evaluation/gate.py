@@ -43,11 +43,11 @@ class Verdict:
 
 @dataclass(frozen=True)
 class Comparison:
-    """Two models on one label. Each pair of numbers is the current model's, then the other's."""
+    """Two models on one label. A score is the current model's, then the candidate's."""
 
     patient: str
-    long_axis_mm: float
-    dimensions: int
+    long_axis_mm: tuple[float, float]
+    """The reader's, then the candidate's."""
     agreement: tuple[float, float]
     """Dice with a mask. With calipers alone, 1 less the relative error of the two axes."""
     long_error_mm: tuple[float, float]
@@ -59,18 +59,17 @@ def compare(current: Measurer, candidate: Measurer, case: Case) -> Comparison:
         case = replace(case, click_ijk=click_in(case.masks[0], depth_share=0.6))
     long_mm, short_mm = readers_diameters_mm(case).mean(axis=0).tolist()
 
-    def scored(measurer: Measurer) -> tuple[float, float]:
+    def scored(measurer: Measurer) -> tuple[float, float, float]:
         try:
             score = score_case(measurer, case)
         except InputError:
-            return 0, long_mm
+            return 0, long_mm, 0
         error = (score["fused_long_error"] + score["fused_short_error"]) / (long_mm + short_mm)
         agreement = score.get("dice", score.get("dice_3d", max(1 - error, 0)))
-        return float(agreement), float(score["fused_long_error"])
+        return float(agreement), float(score["fused_long_error"]), score["long_axis_mm"]
 
-    agreement, errors = zip(scored(current), scored(candidate), strict=True)
-    is_solid = any(min(mask.voxels.shape) > 1 for mask in case.masks)
-    return Comparison(case.patient, long_mm, 2 + is_solid, agreement, errors)  # type: ignore[arg-type]
+    agreement, errors, lengths_mm = zip(scored(current), scored(candidate), strict=True)
+    return Comparison(case.patient, (long_mm, lengths_mm[1]), agreement, errors)  # type: ignore[arg-type]
 
 
 def too_few(patients: int) -> Verdict | None:
@@ -86,12 +85,12 @@ def too_few(patients: int) -> Verdict | None:
 def decide(comparisons: Sequence[Comparison], gross_failures: Sequence[str]) -> Verdict:
     """`comparisons` are on edited or drawn labels of patients that neither model trained on."""
     by_patient = defaultdict(list)
-    for one, blind in zip(comparisons, _blind_agreement(comparisons), strict=True):
-        by_patient[one.patient].append([*one.agreement, *one.long_error_mm, blind])
+    for one in comparisons:
+        by_patient[one.patient].append([*one.agreement, *one.long_error_mm])
     if waiting := too_few(len(by_patient)):
         return waiting
     means = np.array([np.mean(rows, axis=0) for rows in by_patient.values()])
-    before, after, error_before, error_after, blind = means.mean(axis=0).tolist()
+    before, after, error_before, error_after = means.mean(axis=0).tolist()
     gains = means[:, 1] - means[:, 0]
     least_gain = float(gains.mean() - stats.t.ppf(1 - CHANCE, len(gains) - 1) * stats.sem(gains))
     scores = {
@@ -111,8 +110,8 @@ def decide(comparisons: Sequence[Comparison], gross_failures: Sequence[str]) -> 
         f"Its long axis is worse, {error_after:.1f} mm off against {error_before:.1f}": (
             error_after > error_before + LONG_AXIS_SLACK_MM
         ),
-        "It does no better than a guess that ignores the scan, so check the labels": (
-            after < min(blind, CLEARLY_LEARNT)
+        "Its sizes bear no relation to the labels', so check that those fit their scans": (
+            after < CLEARLY_LEARNT and not _follows_sizes(comparisons)
         ),
     }
     if fault := next((words for words, holds in faults.items() if holds), None):
@@ -120,14 +119,11 @@ def decide(comparisons: Sequence[Comparison], gross_failures: Sequence[str]) -> 
     return Verdict(Outcome.PROMOTED, f"A new model is live: {found}.", scores)
 
 
-def _blind_agreement(comparisons: Sequence[Comparison]) -> list[float]:
-    """The Dice of each label with itself at the usual size.
-
-    Scrambled labels still teach their usual size, which can beat a model that follows the scan.
-    """
-    usual_mm = np.median([one.long_axis_mm for one in comparisons] or [1])
-    ratios = [(one.long_axis_mm / usual_mm) ** one.dimensions for one in comparisons]
-    return [2 * min(ratio, 1) / (1 + ratio) for ratio in ratios]
+def _follows_sizes(comparisons: Sequence[Comparison]) -> bool:
+    """Scrambled labels still teach their usual size, which can beat a model that reads the scan."""
+    sizes = np.log1p([one.long_axis_mm for one in comparisons]).T
+    vary = np.ptp(sizes, axis=1).min() > 0
+    return bool(vary and stats.pearsonr(*sizes, alternative="greater").pvalue < CHANCE)
 
 
 def gross_failures(current: Measurer, candidate: Measurer) -> list[str]:

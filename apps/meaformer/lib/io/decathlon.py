@@ -7,10 +7,10 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from scipy import ndimage
 
 from meaformer.lib.core.clicks import click_in
 from meaformer.lib.core.errors import InputError
+from meaformer.lib.core.pieces import separate_lesions
 from meaformer.lib.core.region import Region
 from meaformer.lib.io.images import is_voxel_file, read_image
 from meaformer.lib.io.labels import names_lesion
@@ -19,8 +19,6 @@ from meaformer.lib.io.masks import read_mask
 from meaformer.lib.io.voxel_headers import SUFFIXES
 
 INDEX_FILE = "dataset.json"
-# A part under a 3 mm ball is a slip of the brush, or too small to measure.
-SMALLEST_LESION_MM3 = 14
 
 
 class Decathlon:
@@ -57,15 +55,11 @@ class Decathlon:
         mask = np.isin(read_mask(path, volume.geometry), self._values)
         if not mask.any():
             return
-        whole = Region.from_mask(volume.geometry, mask)
-        parts, _ = ndimage.label(whole.voxels, np.ones((3, 3, 3)))
-        for value, box in enumerate(ndimage.find_objects(parts), 1):
-            corner_kji = np.add(whole.corner_kji, [side.start for side in box])
-            region = Region.from_mask(volume.geometry, parts[box] == value, corner_kji)
-            if region.volume_mm3 >= SMALLEST_LESION_MM3:
-                source = self._folder.resolve().name
-                click = click_in(region)
-                yield Case(f"{name}-{value}", name, volume, click, masks=(region,), source=source)
+        source = self._folder.resolve().name
+        for n, region in enumerate(separate_lesions(Region.from_mask(volume.geometry, mask)), 1):
+            yield Case(
+                f"{name}-{n}", name, volume, click_in(region), masks=(region,), source=source
+            )
 
 
 def _read_index(index: Path) -> tuple[list[int], int]:

@@ -24,7 +24,7 @@ from meaformer.lib.training.shelf import Shelf
 PROGRESS_FOLDER = "unfinished"
 # The outlining network goes first, since its pseudo masks give the other its boxes.
 SHARE_OF_TIME = {Step.OUTLINE: 0.72, Step.LOCATE: 0.28}
-FINE_TUNING_RATE = 0.1
+FINE_TUNING_RATE = 0.25
 FINE_TUNING_BATCH = 16
 
 
@@ -120,7 +120,7 @@ def train(samples: Iterable[Sample], out: Path, settings: Settings, report: Repo
         }
         if processes.rank() == 0:
             save_model(out, networks, record, settings.start or _shipped_like(settings.preset))
-            shutil.rmtree(progress)
+            shutil.rmtree(progress, ignore_errors=True)
         processes.check_agreed("saved")
     return Checkpoint.open(out)
 

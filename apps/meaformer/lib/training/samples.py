@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,9 +10,11 @@ from numpy.typing import NDArray
 from meaformer.lib.core.axial import AxialView
 from meaformer.lib.core.errors import InputError
 from meaformer.lib.core.geometry import Floats, Geometry
-from meaformer.lib.io.lesion_table import Case
 from meaformer.lib.measuring.planes import UprightPlane
 from meaformer.lib.training.weak_labels import first_guess, longer_first
+
+if TYPE_CHECKING:
+    from meaformer.lib.io.lesion_table import Case
 
 KEPT_SIDE_MM = 220
 SLICES_OF_A_LESION = 10
@@ -46,7 +49,7 @@ def as_bytes(fractions: NDArray) -> Bytes:
     return np.rint(fractions * 255.0).astype(np.uint8)
 
 
-def samples_of(case: Case, whole_slices: bool = False) -> list[Sample]:
+def samples_of(case: "Case", whole_slices: bool = False) -> list[Sample]:
     view = AxialView(case.volume.geometry)
     samples = list(_from_masks(case, view)) if case.masks else [_from_weak_label(case, view)]
     if not samples or not all((sample.label > 127).any() for sample in samples):
@@ -54,7 +57,7 @@ def samples_of(case: Case, whole_slices: bool = False) -> list[Sample]:
     return [_near_lesion(sample, np.inf if whole_slices else KEPT_SIDE_MM) for sample in samples]
 
 
-def weak_label_in_view(case: Case, view: AxialView) -> tuple[int, Floats]:
+def weak_label_in_view(case: "Case", view: AxialView) -> tuple[int, Floats]:
     """The axial slice of a case's RECIST endpoints or box, and those points on it."""
     given = case.recist_ij if case.recist_ij is not None else case.box_ij
     assert given is not None
@@ -69,7 +72,7 @@ def weak_label_in_view(case: Case, view: AxialView) -> tuple[int, Floats]:
     return int(ijk[..., 2].max()), ijk[..., :2]
 
 
-def _from_weak_label(case: Case, view: AxialView) -> Sample:
+def _from_weak_label(case: "Case", view: AxialView) -> Sample:
     k, points = weak_label_in_view(case, view)
     hu, spacing = view.from_source(case.volume.hu)[k], view.geometry.spacing_ijk_mm[:2]
     recist = longer_first(points, spacing) if case.recist_ij is not None else None
@@ -79,7 +82,7 @@ def _from_weak_label(case: Case, view: AxialView) -> Sample:
     return Sample(case.patient, hu, spacing, label, trust, share, recist, box)
 
 
-def _from_masks(case: Case, view: AxialView) -> Iterator[Sample]:
+def _from_masks(case: "Case", view: AxialView) -> Iterator[Sample]:
     geometry, hu = view.geometry, view.from_source(case.volume.hu)
     votes = np.zeros(geometry.shape_kji, np.uint8)
     for region in map(view.from_source_region, case.masks):
