@@ -107,6 +107,7 @@ def test_correcting_a_follow_up(viewer, clinic):
     viewer.select("L5")
     viewer.choose("Finding", "not_evaluable")
     expect(panel.locator(".overall")).to_have_text("NE")
+    viewer.select("L5")
     viewer.key("g")
 
     assert sorted(viewer.ids()) == ["L1", "L2", "L4", "L4.2", "L5"]
@@ -114,7 +115,8 @@ def test_correcting_a_follow_up(viewer, clinic):
     assert viewer.painted("L4.2", study.point("lung-split-b"))
     sum_mm = sum(lengths_mm(ends)[0] for ends in viewer.calipers().values())
     assert viewer.sum_mm() == pytest.approx(sum_mm, abs=0.1)
-    expect(panel.locator(".overall")).to_have_text("SD")
+    ratio = sum_mm / earlier.response["sum_mm"]
+    expect(panel.locator(".overall")).to_have_text("PR" if ratio <= 0.7 else "SD")
 
     viewer.click(study.point("lung-new"))
     for _ in range(panel.locator(".tag.review").count()):

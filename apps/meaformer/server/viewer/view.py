@@ -196,7 +196,7 @@ def _display(case: Case, entry: Entry) -> Json:
         "before": [
             {
                 "id": name,
-                "caption": f"{name} {visit.date or 'before'}",
+                "caption": name if len(before) > 1 else str(visit.date or "Before"),
                 "request": picture(visit.image, old),
             }
             for name, (visit, old) in before

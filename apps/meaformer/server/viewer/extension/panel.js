@@ -120,7 +120,8 @@ function nextStep(reading) {
     { className: 'signing' },
     line('more', 'Sign off once you have done this:'),
     list('more', response.outstanding),
-    button('Sign off and save', commands.signOff, wide),
+    // It appears where Accept all was, so the second half of a double click must not sign.
+    button('Sign off and save', ({ detail }) => detail < 2 && commands.signOff(), wide),
   );
 }
 

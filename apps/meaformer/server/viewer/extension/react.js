@@ -29,7 +29,7 @@ export function button(label, onClick, props = {}) {
     event.preventDefault();
     document.activeElement.blur();
   };
-  return h('button', { type: 'button', onClick: () => onClick(), onMouseDown, ...props }, label);
+  return h('button', { type: 'button', onClick, onMouseDown, ...props }, label);
 }
 
 /** A drop-down of `[value, words]` pairs. */
