@@ -1,6 +1,5 @@
 """Label maps as clients send them and the regions in them."""
 
-from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
@@ -39,14 +38,6 @@ def regions_by_value(labels: Labels, geometry: Geometry) -> dict[int, Region]:
         for value, box in enumerate(ndimage.find_objects(slab), 1)
         if box
     }
-
-
-def pieces(region: Region) -> Iterator[Region]:
-    """A region's separate parts."""
-    parts, _ = ndimage.label(region.voxels, np.ones((3, 3, 3)))
-    for number, box in enumerate(ndimage.find_objects(parts), 1):
-        corner = _corner(box) + region.corner_kji
-        yield Region.from_mask(region.geometry, parts[box] == number, corner)
 
 
 def same_voxels(one: Region, other: Region) -> bool:

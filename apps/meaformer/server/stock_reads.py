@@ -12,11 +12,12 @@ from typing import Any
 from meaformer.infers.task import LABELS
 from meaformer.lib.core.evolution import Description, Finding, Link, Status, Visit
 from meaformer.lib.core.lesion import Lesion
+from meaformer.lib.core.pieces import pieces
 from meaformer.lib.core.region import Region, union
 from meaformer.lib.measuring.masks import measure_region
 from meaformer.lib.store.reads import Origin, Provenance, Read
 from meaformer.lib.tracking.lineage import links_from_pairs, next_id
-from meaformer.server.label_maps import pieces, same_voxels
+from meaformer.server.label_maps import same_voxels
 
 Entry = tuple[Finding, Provenance]
 Click = tuple[Lesion, Mapping[str, Any]]

@@ -10,13 +10,13 @@ from meaformer.lib.core.errors import InputError
 from meaformer.lib.core.evolution import Status
 from meaformer.lib.core.geometry import Floats
 from meaformer.lib.core.lesion import Caliper, Flag, Lesion
+from meaformer.lib.core.pieces import pieces
 from meaformer.lib.core.region import Region, union
 from meaformer.lib.measuring.masks import extent_flags, measure_region
 from meaformer.lib.response.lineage import names_node
 from meaformer.lib.store.reads import Origin
 from meaformer.lib.tracking.followup import SAME_LESION_OVERLAP
 from meaformer.lib.tracking.regions import shared_fraction
-from meaformer.server.label_maps import pieces
 from meaformer.server.viewer.case import Case
 from meaformer.server.viewer.sheet import Entry, Outline, Point, Prompt, point
 
