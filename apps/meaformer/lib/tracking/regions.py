@@ -39,9 +39,5 @@ def points_in(region: Region) -> Floats:
 
 def shared_fraction(first: Region, second: Region) -> float:
     """The share of the smaller of two regions of one scan that lies in the larger."""
-    smaller, larger = sorted((first, second), key=lambda region: region.volume_mm3)
-    if any(
-        a.stop <= b.start or b.stop <= a.start for a, b in zip(first.box, second.box, strict=True)
-    ):
-        return 0.0
-    return float(covers(larger, points_in(smaller)).mean())
+    shared = first.shared_voxels(second)
+    return shared and shared / min(int(first.voxels.sum()), int(second.voxels.sum()))
