@@ -6,6 +6,9 @@ from typing import Any
 
 # ONNX Runtime reports to its maker unless this is set before anything, MONAI included, loads it.
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+# Registration is thousands of small steps. If torch's threads spin between them, one busy core
+# makes it ten times slower. This too counts only if set before torch loads.
+os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
 
 # Each name loads on first use, so that a command pays only for the libraries it needs.
 _MODULE_OF = {

@@ -1,5 +1,6 @@
 """How far a radiologist's reading is likely to lie from ours."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from meaformer.lib.core.lesion import Flag
@@ -9,47 +10,52 @@ from meaformer.lib.measuring.two_steps import Reading
 
 HEADS_DISAGREE_SHARE, HEADS_DISAGREE_MM = 0.15, 2.0
 DOUBTFUL_LOGIT = 1.5
-REVIEW_BELOW = 0.5
+REVIEW_MARGIN_MM = 5.5
+"""Confidence is 0.5 at this margin, and lower confidence asks for review."""
 
 
 @dataclass(frozen=True)
 class Doubt:
     margin_mm: float
-    """Half the width of the 90% interval on the long axis."""
-    flags: tuple[Flag, ...]
+    """Half the width of the 90% interval on a diameter."""
+    heads_disagree: bool
 
     @property
     def confidence(self) -> float:
-        return confidence_of(self.margin_mm)
+        return 1 / (1 + (self.margin_mm / REVIEW_MARGIN_MM) ** 2)
+
+    @property
+    def flags(self) -> tuple[Flag, ...]:
+        raised = {
+            Flag.NEEDS_REVIEW: self.margin_mm > REVIEW_MARGIN_MM,
+            Flag.HEADS_DISAGREE: self.heads_disagree,
+        }
+        return tuple(flag for flag, holds in raised.items() if holds)
 
     def interval_mm(self, diameter_mm: float) -> tuple[float, float]:
         return max(diameter_mm - self.margin_mm, 0), diameter_mm + self.margin_mm
 
 
-def confidence_of(margin_mm: float) -> float:
-    return float(1 / (1 + (margin_mm / 6) ** 2))
+def doubt(readings: Iterable[Reading], heads: Estimates, seen_unprompted: bool) -> Doubt:
+    """`readings` are the slices that the result rests on; the least sure of them counts.
+
+    The network outlines something at any click, so a lesion that it does not also see without
+    the click may be no lesion at all.
+    """
+    margin_mm = max(map(_margin_mm, readings))
+    if not seen_unprompted:
+        margin_mm += REVIEW_MARGIN_MM
+    limit = max(HEADS_DISAGREE_SHARE, HEADS_DISAGREE_MM / heads.segmentation[0])
+    return Doubt(margin_mm, bool(heads.disagreement.max() > limit))
 
 
-def signs(reading: Reading, heads: Estimates) -> dict[str, float]:
+def _margin_mm(reading: Reading) -> float:
+    """Grows with the lesion, the blur of its edge, and how much the steps changed their minds.
+
+    The three weights are rounded from a fit to the development set's errors.
+    """
     outline = reading.outline
-    long_mm = outline.diameters_mm[0]
     loose, tight = (Outline(outline.crop, outline.logits + s * DOUBTFUL_LOGIT) for s in (1, -1))
-    views = [Outline(outline.crop, answer.logits) for answer in reading.answers]
-    return {
-        "size": long_mm,
-        "blur": (loose.area_mm2 - tight.area_mm2) / outline.area_mm2 * long_mm,
-        "views": (1 - views[0].dice(views[1])) * long_mm,
-        "steps": max(1 - outline.dice(other) for other in reading.earlier) * long_mm,
-        "heads": heads.disagreement[0] * long_mm,
-    }
-
-
-def doubt(reading: Reading, heads: Estimates) -> Doubt:
-    found = signs(reading, heads)
-    margin_mm = 1 + 0.05 * found["size"] + 0.3 * found["blur"] + 0.3 * found["steps"]
-    apart = heads.disagreement.max()
-    raised = {
-        Flag.NEEDS_REVIEW: confidence_of(margin_mm) < REVIEW_BELOW,
-        Flag.HEADS_DISAGREE: apart > max(HEADS_DISAGREE_SHARE, HEADS_DISAGREE_MM / found["size"]),
-    }
-    return Doubt(float(margin_mm), tuple(flag for flag, holds in raised.items() if holds))
+    blur = (loose.area_mm2 - tight.area_mm2) / outline.area_mm2
+    change = max(1 - outline.dice(other) for other in reading.earlier)
+    return float(outline.diameters_mm[0] * (0.03 + 0.24 * blur + 2.9 * change))

@@ -9,8 +9,9 @@ from numpy.typing import ArrayLike, NDArray
 
 from meaformer.lib.core.geometry import Floats
 
-LESION_CONTEXT = 2.0
-"""A lesion's crop is this many times its extent, as in the paper."""
+LESION_CONTEXT = 2.3
+"""A lesion's crop is this many times its extent. The paper's 2 cuts off more of a lesion whose
+first box was too small."""
 SMALLEST_SIDE_MM = 20.0
 SUPERSAMPLING = 2
 """Each network pixel averages this many samples a side, so that wide crops do not alias."""

@@ -20,7 +20,7 @@ from meaformer.lib.measuring.masks import axes_to_mm, extent_flags
 from meaformer.lib.measuring.outline import Outline
 from meaformer.lib.measuring.runtimes import open_runtime
 from meaformer.lib.measuring.scan import Scan
-from meaformer.lib.measuring.stack import Stack, follow, to_region
+from meaformer.lib.measuring.stack import Stack, follow, refine, to_region
 from meaformer.lib.measuring.two_steps import Reading, locate, outline_once, read_slice
 from meaformer.lib.network.checkpoint import Checkpoint
 
@@ -112,7 +112,8 @@ class Measurer:
 
         heads = estimates(reading)
         axes_ij = at_lengths(reading.outline.axes_ij, scan.spacing_mm, heads.fused)
-        unsure = doubt(reading, heads)
+        [unprompted] = refine(scan, {reading.k: reading.outline})
+        unsure = doubt({clicked, reading}, heads, unprompted.dice(reading.outline) > 0.3)
         long_axis, short_axis = (
             Caliper(ends, unsure.interval_mm(float(length)))
             for ends, length in zip(
@@ -136,7 +137,7 @@ def _read_prompted_slice(
     point = prompt.click[0] if len(prompt.click) else middle
     k, point_ij = round(point[2]), point[:2]
     check_on_patient(scan.hu[k], point_ij)
-    earlier, hints = [], {}
+    earlier, hints = [], {"include": prompt.click[:, :2]}
     if len(prompt.line):
         box_ij = _square(
             scan, middle[:2], np.hypot(*np.ptp(drawn[:, :2], axis=0) * scan.spacing_mm)
@@ -148,8 +149,8 @@ def _read_prompted_slice(
         box_ij = _square(scan, point_ij, expected_mm)
     else:
         box_ij, rough = locate(scan, k, point_ij)
-        earlier.append(rough)
-    earlier.append(outline_once(scan, k, box_ij, point_ij, include=prompt.click[:, :2], **hints))
+        earlier += [rough] if rough.area_mm2 else []
+    earlier.append(outline_once(scan, k, box_ij, point_ij, **hints))
     return box_ij, read_slice(scan, k, earlier, **hints)
 
 

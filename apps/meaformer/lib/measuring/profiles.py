@@ -18,6 +18,8 @@ from meaformer.lib.measuring.queries import Query
 from meaformer.lib.measuring.scan import Scan
 
 MILLIMETRES = np.ones(2)
+# Err on the tall side: each axial slice can still come back empty.
+REACH_LOGIT = np.float32(1)
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,7 +68,11 @@ def side_views(
         steps.append(step_ij)
         crops.append(crop)
     profiles = [
-        Profile(axis_ij, step_ij, Outline(crop, answer.logits).part_nearest(np.array([0, depth])))
+        Profile(
+            axis_ij,
+            step_ij,
+            Outline(crop, answer.logits + REACH_LOGIT).part_nearest(np.array([0, depth])),
+        )
         for step_ij, crop, answer in zip(steps, crops, scan.outline(queries), strict=True)
     ]
     return [profile for profile in profiles if profile.outline.area_mm2]

@@ -19,6 +19,8 @@ from meaformer.lib.network.presets import Step
 MOST_THREADS = 4
 # A few crops at a time keep the feature maps in the processor's cache.
 CPU_BATCH = 4
+# The likeliest outline is smoother than any reader's, so its diameters come out short.
+LEAN_LOGIT = np.float32(0.5)
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,7 +42,8 @@ class Runtime(Protocol):
 
 def answers(maps: Image, keypoints: Image) -> list[Answer]:
     return [
-        Answer(own[0], own[1:], layers[-1]) for own, layers in zip(maps, keypoints, strict=True)
+        Answer(own[0] + LEAN_LOGIT, own[1:], layers[-1])
+        for own, layers in zip(maps, keypoints, strict=True)
     ]
 
 

@@ -44,6 +44,7 @@ def locate(scan: Scan, k: int, click_ij: Floats) -> tuple[Floats, Outline]:
     while True:
         [answer] = scan.runtime(Step.LOCATE, [scan.query(k, window, include=click_ij)])
         rough = Outline(window, answer.logits).part_nearest(click_ij)
+        # The mask's box is the steadier of the two; the regressed one serves where it is empty.
         box_ij = rough.box_ij if rough.area_mm2 else window.to_slice(answer.keypoints)
         fills = np.ptp(window.from_slice(box_ij), axis=0).max() > FILLS_WINDOW or rough.meets_border
         if side_mm is None or 2 * window.side_mm > WIDEST_WINDOW_MM or not fills:
@@ -69,15 +70,15 @@ def outline_once(
 def read_slice(
     scan: Scan, k: int, earlier: list[Outline], prior: Outline | None = None, **prompts: Floats
 ) -> Reading:
-    """The second step again, from two sides, centred on the last of `earlier`.
+    """The second step again, centred on the last of `earlier`, upright and upside down.
 
-    The click moves to that outline's core, so that it matters little where the reader clicked.
+    The outline is the mean of both views and the first of `earlier`.
     """
     last = earlier[-1]
     crop = Crop.around(last.box_ij, scan.spacing_mm)
-    query = scan.query(k, crop, prior, include=last.core_ij, **prompts)
+    query = scan.query(k, crop, prior, **prompts)
     upright, turned = scan.outline([query, query.turned()])
     answers = [upright, turned.turned()]
-    mean = Outline(crop, np.mean([answer.logits for answer in answers], axis=0))
-    outline = mean.part_nearest(last.core_ij)
+    opinions = [answer.logits for answer in answers] + [earlier[0].on(crop).logits]
+    outline = Outline(crop, np.mean(opinions, axis=0)).parts_touching(last.on(crop).inside)
     return Reading(k, outline if outline.area_mm2 else last.on(crop), answers, earlier)
