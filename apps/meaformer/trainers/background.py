@@ -87,7 +87,7 @@ class Job:
                 if "log" in news:
                     news = {"details": [*self.state["details"], news["log"]][-MOST_DETAILS:]}
                 self.state = self.state | news
-        state = self.state | {"end_ts": now()}
+        state: dict[str, Any] = self.state | {"end_ts": now()}
         if "result" in state:
             state |= {"status": DONE, "done": 1, "doing": state["result"]["reason"]}
         elif self._stopping:

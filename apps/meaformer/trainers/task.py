@@ -81,7 +81,7 @@ class Trainer(TrainTask):
             "refused": "The last training gave no better model.",
             ERROR: f"The last training failed. {state.get('error')}",
         }
-        return f"{last.get(outcome, '')} {self._outlook}".strip()
+        return f"{last.get(str(outcome), '')} {self._outlook}".strip()
 
     def watch(self) -> None:
         if self._after_labels:

@@ -65,11 +65,11 @@ def compare(current: Measurer, candidate: Measurer, case: Case) -> Comparison:
         except InputError:
             return 0, long_mm, 0
         error = (score["fused_long_error"] + score["fused_short_error"]) / (long_mm + short_mm)
-        agreement = score.get("dice", score.get("dice_3d", max(1 - error, 0)))
+        agreement = [*(score[x] for x in ("dice", "dice_3d") if x in score), max(1 - error, 0)][0]
         return float(agreement), float(score["fused_long_error"]), score["long_axis_mm"]
 
     agreement, errors, lengths_mm = zip(scored(current), scored(candidate), strict=True)
-    return Comparison(case.patient, (long_mm, lengths_mm[1]), agreement, errors)  # type: ignore[arg-type]
+    return Comparison(case.patient, (long_mm, lengths_mm[1]), agreement, errors)
 
 
 def too_few(patients: int) -> Verdict | None:
@@ -152,4 +152,4 @@ def _fails(measurer: Measurer, volume: Volume, truth: TrueLesion) -> bool:
         np.ptp(as_balls_mm),
         2 * np.linalg.norm(lesion.center_mm - truth.center_mm),
     )
-    return bool(np.max(errors_mm) > HABIT_MM + HABIT_SHARE * truth.long_axis_mm)
+    return bool(max(map(float, errors_mm)) > HABIT_MM + HABIT_SHARE * truth.long_axis_mm)

@@ -1,5 +1,6 @@
 """Labelled lesions, from a lesion table or from a public data set as it is distributed."""
 
+from collections.abc import Callable
 from pathlib import Path
 
 from meaformer.lib.core.errors import InputError
@@ -8,7 +9,10 @@ from meaformer.lib.io.lesion_table import LesionTable
 from meaformer.lib.io.tables import read_table
 
 Lesions = LesionTable | deeplesion.DeepLesion | decathlon.Decathlon
-_READERS = {deeplesion.INDEX_FILE: deeplesion.DeepLesion, decathlon.INDEX_FILE: decathlon.Decathlon}
+_READERS: dict[str, Callable[[Path, str], Lesions]] = {
+    deeplesion.INDEX_FILE: deeplesion.DeepLesion,
+    decathlon.INDEX_FILE: decathlon.Decathlon,
+}
 
 
 def open_lesions(path: Path, *splits: str) -> tuple[Lesions, str | None]:

@@ -53,7 +53,8 @@ class Bank:
 
         Beyond its edges a picture is mirrored, which hides its size. The label is not.
         """
-        corners, fractions, in_picture = [], [], True
+        corners, fractions = [], []
+        in_picture: Tensor | bool = True
         for axis, along_mm in enumerate(positions_mm.unbind(-1)):
             size, center, spacing = (
                 rows[name][:, axis, None, None] for name in ("size_ij", "center_ij", "spacing_mm")
