@@ -74,6 +74,16 @@ def test_a_lesion_cut_by_the_end_of_the_scan_is_flagged(measurer, visit):
     assert Flag.TOUCHES_EDGE in measurer.measure(cut, (i, j, k)).flags
 
 
+def test_a_lesion_cut_by_the_side_of_the_scan_is_measured_only_where_it_shows(measurer, visit):
+    i, j, k = visit.lesions["liver-shrinks"].click_ijk
+    hu = visit.volume.hu[:, : j + 3, : i + 3]
+    cut = Volume(hu, replace(visit.volume.geometry, shape_kji=hu.shape))
+    lesion = measurer.measure(cut, (i - 3, j - 3, k))
+    ends_ijk = cut.geometry.mm_to_ijk(lesion.measurement.long_axis.ends_mm)
+    assert (ends_ijk[:, :2] < [i + 4, j + 4]).all()
+    assert Flag.TOUCHES_EDGE in lesion.flags
+
+
 def test_one_slice_alone_says_so(measurer, visit):
     click = visit.lesions["lung-grows"].click_ijk
     lesion = measurer.measure(visit.volume, click, single_slice=True)

@@ -9,7 +9,7 @@ import torch
 
 from meaformer import InputError, Measurer
 from meaformer.lib.measuring.queries import Query, encode
-from meaformer.lib.measuring.runtimes import CpuRuntime
+from meaformer.lib.measuring.runtimes import LEAN_LOGIT, CpuRuntime
 from meaformer.lib.network.checkpoint import SHIPPED, Checkpoint
 from meaformer.lib.network.export import load_network, save_model
 from meaformer.lib.network.model import MeaFormer
@@ -40,7 +40,7 @@ def test_a_freshly_exported_model_runs_as_torch_does(tmp_path):
         with torch.no_grad():
             maps, keypoints = network(torch.from_numpy(encode(queries)))
         answer = runtime(step, queries)[1]
-        assert answer.logits == pytest.approx(maps[1, 0].numpy(), abs=2e-3)
+        assert answer.logits == pytest.approx(maps[1, 0].numpy() + LEAN_LOGIT, abs=2e-3)
         assert answer.keypoints == pytest.approx(keypoints[1, -1].numpy(), abs=1e-4)
 
 

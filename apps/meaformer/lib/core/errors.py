@@ -7,3 +7,10 @@ class MeaFormerError(Exception):
 
 class InputError(MeaFormerError, ValueError):
     """The caller's image, click, table or setting is refused."""
+
+
+class NoLesionError(InputError):
+    def __init__(
+        self, words: str = "No lesion was found there. Click nearer its middle, or draw a box."
+    ) -> None:
+        super().__init__(words)

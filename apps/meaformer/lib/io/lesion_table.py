@@ -1,5 +1,6 @@
 """The lesion table: one click a row, with its truth where there is one."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import lru_cache
@@ -93,7 +94,7 @@ class LesionTable:
         paths = [self._table.path_in(part.strip()) for part in cells["mask"].split(";") if part]
         masks = tuple(_clicked_region(path, volume, click) for path in paths)
         recist, box = (
-            parse_numbers(cells[column], np.prod(shape), column).reshape(shape)
+            parse_numbers(cells[column], math.prod(shape), column).reshape(shape)
             if cells[column]
             else None
             for column, shape in (("recist", (2, 2, 2)), ("box", (2, 2)))

@@ -6,7 +6,7 @@ from itertools import count
 import cv2
 import numpy as np
 
-from meaformer.lib.core.errors import InputError
+from meaformer.lib.core.errors import InputError, NoLesionError
 from meaformer.lib.core.geometry import Floats
 from meaformer.lib.core.prompt import Prompt
 from meaformer.lib.core.region import Region, union
@@ -17,6 +17,8 @@ from meaformer.lib.measuring.stack import Stack, fill_between, run_on
 
 FURTHEST_INCLUDE_MM = 150
 POINT_RADIUS_PX = 2.0
+# How far a correction reaches, in multiples of the way from its click to the outline.
+REACH_IN_SLICE, REACH_ACROSS_SLICES = 2.5, 1.5
 
 
 def correct(scan: Scan, stack: Stack, clicked: int, prompt: Prompt) -> Stack:
@@ -30,6 +32,8 @@ def correct(scan: Scan, stack: Stack, clicked: int, prompt: Prompt) -> Stack:
                 stack = _carried(scan, stack, k, point_ij, adding, prompt)
             else:
                 stack = _extended(scan, stack, k, point_ij)
+            if not stack[clicked].area_mm2:
+                raise NoLesionError
             stack = _run_through(stack, clicked)
     return stack
 
@@ -53,49 +57,35 @@ def obeying(corrected: Region, before: Region, prompt: Prompt) -> Region:
 def _carried(
     scan: Scan, stack: Stack, k: int, point_ij: Floats, adding: bool, prompt: Prompt
 ) -> Stack:
-    """Correct slice `k`, then its neighbours for as long as they show the same mistake."""
+    """Correct slice `k`, and its neighbours for as long as they show the same mistake.
+
+    Readers click in the middle of a mistake, so the way from the click to the outline tells its
+    size. The network decides the change, within a few times that way.
+    """
     _check_near(scan, stack[k], point_ij, 0)
-    crop = Crop.around(np.vstack([stack[k].box_ij, point_ij]), scan.spacing_mm, context=1.8)
-    before = stack[k].on(crop)
+    apart_mm = abs(scan.geometry.slice_depths_mm - scan.geometry.slice_depths_mm[k])
+    size_mm = _way_to_outline_mm(scan, stack[k], point_ij) + scan.spacing_mm.max()
+    wrong = _run_through({n: o for n, o in stack.items() if o.holds(point_ij) != adding}, k)
+    slices = [n for n in wrong if apart_mm[n] <= REACH_ACROSS_SLICES * size_mm or abs(n - k) == 1]
     inside = np.vstack([prompt.click, prompt.include])
-    inside_ij, outside_ij = (p[np.rint(p[:, 2]) == k, :2] for p in (inside, prompt.exclude))
-    query = scan.query(k, crop, prior=before, include=inside_ij, exclude=outside_ij)
-    fixed = _changed(before, scan.outline([query])[0].logits, point_ij, adding)
-    if not adding:
-        for kept_ij in inside_ij:
-            fixed = _changed(fixed, fixed.logits, kept_ij, adding=True)
-    corrected, first_change = stack | {k: fixed}, fixed.inside ^ before.inside
-    # A part that is this wide on one slice is about as tall.
-    reach_mm = 1.5 * np.sqrt(first_change.sum()) * crop.side_mm / scan.size
-    depths = scan.geometry.slice_depths_mm
-    for direction in (-1, 1):
-        last, change = fixed, first_change
-        for n in count(k + direction, direction):
-            if n not in stack or not change.any():
-                break
-            apart_mm = abs(depths[n] - depths[k])
-            if apart_mm > reach_mm and abs(n - k) > 1:
-                break
-            last, change = _neighbour(scan, n, stack[n].on(crop), last, change, adding)
-            corrected[n] = last if change.any() else stack[n]
+
+    def points_on(n: int) -> dict[str, Floats]:
+        given = {"include": inside, "exclude": prompt.exclude}
+        points = {name: ijk[np.rint(ijk[:, 2]) == n, :2] for name, ijk in given.items()}
+        own = "include" if adding else "exclude"
+        return points | {own: np.vstack([points[own], point_ij])}
+
+    boxes = {n: np.vstack([stack[n].box_ij, point_ij]) for n in slices}
+    crops = {n: Crop.around(box_ij, scan.spacing_mm) for n, box_ij in boxes.items()}
+    queries = [scan.query(n, crop, stack[n], **points_on(n)) for n, crop in crops.items()]
+    corrected, reach_mm = dict(stack), REACH_IN_SLICE * size_mm
+    for (n, crop), answer in zip(crops.items(), scan.outline(queries), strict=True):
+        fixed = _changed(stack[n].on(crop), answer.logits, point_ij, adding, reach_mm, n == k)
+        for kept_ij in () if adding else points_on(n)["include"]:
+            if not fixed.holds(kept_ij):
+                fixed = _changed(fixed, fixed.logits, kept_ij, adding=True)
+        corrected[n] = fixed
     return corrected
-
-
-def _neighbour(
-    scan: Scan, k: int, before: Outline, beside: Outline, change: np.ndarray, adding: bool
-) -> tuple[Outline, np.ndarray]:
-    """Slice `k` with the `change` just made `beside` it, as far as its own picture agrees."""
-    crop = before.crop
-    disputed = Outline(crop, (change & (before.inside != adding)) - np.float32(0.5))
-    if not disputed.area_mm2:
-        return before, disputed.inside
-    # Asked with the corrected neighbour as its prior, the network is free to disagree.
-    hint = {} if adding else {"exclude": disputed.core_ij}
-    [answer] = scan.outline([scan.query(k, crop, prior=beside, **hint)])  # type: ignore[arg-type]
-    near = cv2.dilate(change, np.ones((5, 5), np.uint8)) > 0
-    either = np.maximum if adding else np.minimum
-    after = Outline(crop, np.where(near, either(before.logits, answer.logits), before.logits))
-    return after, after.inside ^ before.inside
 
 
 def _extended(scan: Scan, stack: Stack, k: int, point_ij: Floats) -> Stack:
@@ -116,15 +106,27 @@ def _extended(scan: Scan, stack: Stack, k: int, point_ij: Floats) -> Stack:
     return fill_between(scan, stack | {k: found} | beyond)
 
 
-def _changed(before: Outline, logits: np.ndarray, point_ij: Floats, adding: bool) -> Outline:
+def _changed(
+    before: Outline,
+    logits: np.ndarray,
+    point_ij: Floats,
+    adding: bool,
+    reach_mm: float = np.inf,
+    clicked: bool = True,
+) -> Outline:
     """`before`, with the part at the point added or removed as `logits` has it."""
-    crop = before.crop
-    sign = 1 if adding else -1
-    toward = np.maximum(sign * logits, sign * before.logits)
-    spot = _spot(crop, toward, point_ij)
-    toward = np.maximum(toward, spot)
-    flipped = Outline(crop, np.minimum(toward, -sign * before.logits)).parts_touching(spot > 0)
-    near = cv2.dilate(flipped.inside, np.ones((3, 3), np.uint8)) > 0
+    crop, size, sign = before.crop, len(logits), 1 if adding else -1
+    pixel_mm = crop.side_mm / size
+    x, y = crop.from_slice(point_ij) * size - 0.5
+    rows, columns = np.ogrid[:size, :size]
+    away_mm = (np.hypot(columns - x, rows - y) * pixel_mm).astype(np.float32)
+    wanted = np.minimum(sign * logits, (reach_mm - away_mm) / pixel_mm)
+    toward = np.maximum(wanted, sign * before.logits).astype(np.float32)
+    if clicked:
+        toward = np.maximum(toward, _spot(crop, toward, point_ij))
+    flipped = Outline(crop, np.minimum(toward, -sign * before.logits))
+    part = flipped.parts_touching(away_mm <= 2 * POINT_RADIUS_PX * pixel_mm).inside
+    near = cv2.dilate(part, np.ones((3, 3), np.uint8)) > 0
     return replace(before, logits=np.where(near, sign * toward, before.logits))
 
 
@@ -153,9 +155,12 @@ def _run_through(stack: Stack, clicked: int) -> Stack:
     return kept
 
 
+def _way_to_outline_mm(scan: Scan, outline: Outline, point_ij: Floats) -> float:
+    return np.linalg.norm((outline.boundary_ij - point_ij) * scan.spacing_mm, axis=1).min()
+
+
 def _check_near(scan: Scan, outline: Outline, point_ij: Floats, depth_mm: float) -> None:
-    apart_mm = np.linalg.norm((outline.boundary_ij - point_ij) * scan.spacing_mm, axis=1).min()
-    if np.hypot(apart_mm, depth_mm) > FURTHEST_INCLUDE_MM:
+    if np.hypot(_way_to_outline_mm(scan, outline, point_ij), depth_mm) > FURTHEST_INCLUDE_MM:
         raise InputError(
             f"An included point is over {FURTHEST_INCLUDE_MM} mm from the lesion. "
             "Measure it as a lesion of its own."

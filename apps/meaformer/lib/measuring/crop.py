@@ -1,7 +1,7 @@
 """The invertible map between a slice and the square that the network sees."""
 
 from dataclasses import dataclass
-from typing import Self
+from typing import Any, Self
 
 import cv2
 import numpy as np
@@ -16,7 +16,8 @@ SMALLEST_SIDE_MM = 20.0
 SUPERSAMPLING = 2
 """Each network pixel averages this many samples a side, so that wide crops do not alias."""
 
-Image = NDArray[np.float32]
+Image = NDArray[Any]
+"""Always float32, which OpenCV's own annotations cannot say."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,7 +62,7 @@ class Crop:
     ) -> Image:
         """A map over the crop, resampled onto a grid of the slice that starts at `first_ij`."""
         first = self.from_slice(first_ij) * len(values) - 0.5
-        step = self.spacing_mm * step_ij * len(values) / self.side_mm
+        step = self.spacing_mm * np.asarray(step_ij) * len(values) / self.side_mm
         return _resample(values, first, step, size_xy, fill)
 
 

@@ -151,7 +151,7 @@ def _read_prompted_slice(
         box_ij, rough = locate(scan, k, point_ij)
         earlier += [rough] if rough.area_mm2 else []
     earlier.append(outline_once(scan, k, box_ij, point_ij, **hints))
-    return box_ij, read_slice(scan, k, earlier, **hints)
+    return box_ij, read_slice(scan, k, earlier, None, **hints)
 
 
 def _square(scan: Scan, center_ij: Floats, side_mm: float) -> Floats:

@@ -8,6 +8,7 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
+from meaformer.lib.core.errors import NoLesionError
 from meaformer.lib.core.geometry import Floats
 from meaformer.lib.measuring.crop import Crop, Image
 from meaformer.lib.measuring.diameters import lengths, outlines, recist_axes
@@ -49,7 +50,8 @@ class Outline:
     @cached_property
     def boundary_ij(self) -> Floats:
         """The closed line around the largest part."""
-        lines = outlines(self.logits)
+        if not (lines := outlines(self.logits)):
+            raise NoLesionError
         line = max(lines, key=lambda line: cv2.contourArea(line.astype(np.float32)))
         return self.crop.to_slice((line + 0.5) / len(self.logits))
 

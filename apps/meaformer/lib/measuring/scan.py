@@ -7,8 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from meaformer.lib.core.geometry import Floats, Geometry
-from meaformer.lib.measuring.crop import Crop
-from meaformer.lib.measuring.outline import Outline
+from meaformer.lib.measuring.crop import Crop, Image
+from meaformer.lib.measuring.outline import CERTAIN, Outline
 from meaformer.lib.measuring.queries import Query
 from meaformer.lib.measuring.runtimes import Answer, Runtime
 from meaformer.lib.network.presets import Preset, Step
@@ -43,6 +43,12 @@ class Scan:
         hu = crop.sample(self.hu[k], self.size)
         mask = None if prior is None else prior.on(crop).inside.astype(np.float32)
         return Query(hu, crop.side_mm, prior=mask, **points)  # type: ignore[arg-type]
+
+    def section(self, crop: Crop, logits: Image) -> Outline:
+        """The outline without what lies beyond the slice's edges, where the crop is a mirror."""
+        centers_ij = crop.to_slice((np.arange(self.size)[:, None] + 0.5) / self.size)
+        x, y = ((centers_ij < -0.5) | (centers_ij > np.array(self.hu.shape[:0:-1]) - 0.5)).T
+        return Outline(crop, np.where(x | y[:, None], np.float32(-CERTAIN), logits))
 
     def outline(self, queries: Sequence[Query]) -> list[Answer]:
         return self.runtime(Step.OUTLINE, queries)

@@ -54,7 +54,7 @@ def _sections(scan: Scan, k: int, clicked: Outline) -> dict[int, Floats]:
     if not glance:
         return own
     guess = cross_sections(scan, glance) or own
-    areas = {n: cv2.contourArea(_hull(points)) for n, points in guess.items()}
+    areas = {n: cv2.contourArea(_hull(points).astype(np.float32)) for n, points in guess.items()}
     widest, section = max(areas, key=areas.__getitem__), clicked
     if areas[widest] > 1.2 * areas.get(k, 0) and widest != k:
         [section] = refine(scan, {widest: _prior(scan, guess[widest], 0)})
@@ -68,7 +68,7 @@ def refine(scan: Scan, priors: Stack) -> list[Outline]:
     """The network's outline on each slice, given only a rough one. It may be empty."""
     queries = [scan.query(k, prior.crop, prior=prior) for k, prior in priors.items()]
     return [
-        Outline(prior.crop, answer.logits).parts_touching(prior.inside)
+        scan.section(prior.crop, answer.logits).parts_touching(prior.inside)
         for prior, answer in zip(priors.values(), scan.outline(queries), strict=True)
     ]
 
@@ -125,7 +125,7 @@ def _prior(scan: Scan, points_ij: Floats, widest_mm: float) -> Outline:
 
 
 def _hull(points: Floats) -> Floats:
-    return cv2.convexHull(points.astype(np.float32))[:, 0]
+    return cv2.convexHull(points.astype(np.float32))[:, 0].astype(float)
 
 
 def _signed_distance(outline: Outline) -> np.ndarray:

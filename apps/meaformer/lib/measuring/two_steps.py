@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from meaformer.lib.core.errors import InputError
+from meaformer.lib.core.errors import NoLesionError
 from meaformer.lib.core.geometry import Floats
 from meaformer.lib.measuring.crop import Crop
 from meaformer.lib.measuring.outline import Outline
@@ -14,11 +14,6 @@ from meaformer.lib.network.presets import Step
 
 WIDEST_WINDOW_MM = 400
 FILLS_WINDOW = 0.6
-
-
-class NoLesionError(InputError):
-    def __init__(self) -> None:
-        super().__init__("No lesion was found there. Click nearer its middle, or draw a box.")
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,7 +38,7 @@ def locate(scan: Scan, k: int, click_ij: Floats) -> tuple[Floats, Outline]:
         window = Crop(click_ij, side_mm, scan.spacing_mm)
     while True:
         [answer] = scan.runtime(Step.LOCATE, [scan.query(k, window, include=click_ij)])
-        rough = Outline(window, answer.logits).part_nearest(click_ij)
+        rough = scan.section(window, answer.logits).part_nearest(click_ij)
         # The mask's box is the steadier of the two; the regressed one serves where it is empty.
         box_ij = rough.box_ij if rough.area_mm2 else window.to_slice(answer.keypoints)
         fills = np.ptp(window.from_slice(box_ij), axis=0).max() > FILLS_WINDOW or rough.meets_border
@@ -59,7 +54,7 @@ def outline_once(
     crop = Crop.around(np.vstack([box_ij, inside_ij]), scan.spacing_mm)
     while True:
         [answer] = scan.outline([scan.query(k, crop, **prompts)])  # type: ignore[arg-type]
-        outline = Outline(crop, answer.logits).part_nearest(inside_ij)
+        outline = scan.section(crop, answer.logits).part_nearest(inside_ij)
         if not outline.area_mm2:
             raise NoLesionError
         if not outline.meets_border or 1.6 * crop.side_mm > WIDEST_WINDOW_MM:
@@ -68,7 +63,7 @@ def outline_once(
 
 
 def read_slice(
-    scan: Scan, k: int, earlier: list[Outline], prior: Outline | None = None, **prompts: Floats
+    scan: Scan, k: int, earlier: list[Outline], prior: Outline | None, **prompts: Floats
 ) -> Reading:
     """The second step again, centred on the last of `earlier`, upright and upside down.
 
@@ -80,5 +75,5 @@ def read_slice(
     upright, turned = scan.outline([query, query.turned()])
     answers = [upright, turned.turned()]
     opinions = [answer.logits for answer in answers] + [earlier[0].on(crop).logits]
-    outline = Outline(crop, np.mean(opinions, axis=0)).parts_touching(last.on(crop).inside)
+    outline = scan.section(crop, np.mean(opinions, axis=0)).parts_touching(last.on(crop).inside)
     return Reading(k, outline if outline.area_mm2 else last.on(crop), answers, earlier)

@@ -98,6 +98,7 @@ def _graph(network: MeaFormer) -> bytes:
             tensor.external_data.add(key="location", value=f"{network.step}.safetensors")
     del model.graph.input[1:], model.graph.value_info[:]
     # The exporter's notes hold source paths.
-    for part in (model, model.graph, *model.graph.node):
+    parts: list[Any] = [model, model.graph, *model.graph.node]
+    for part in parts:
         del part.metadata_props[:]
     return model.SerializeToString()

@@ -48,7 +48,7 @@ def organ_spots(hu: NDArray, spacing_mm: NDArray) -> NDArray:
     deep = (depths_mm > ORGAN_DEPTH_MM).astype(np.uint8)
     if not deep.any():
         return np.full((ORGAN_SPOTS, 2), -1)
-    spots = np.argwhere(cv2.dilate(deep, np.ones((17, 17), np.uint8)) & even)
+    spots = np.argwhere(even & (cv2.dilate(deep, np.ones((17, 17), np.uint8)) > 0))
     return np.random.default_rng(0).choice(spots, ORGAN_SPOTS)[:, ::-1]
 
 

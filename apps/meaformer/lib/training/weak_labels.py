@@ -73,8 +73,8 @@ def fit_to_label(outline_ij: Floats, recist_ij: Floats | None, box_ij: Floats | 
     usable = reached > 0
     stretch = np.ones(4)
     stretch[usable] = np.clip(radii[usable] ** 2 / (reached[usable] + 1e-9), 0.5, 2)
-    angles = [np.arctan2(points[:, 1], points[:, 0]) for points in (offsets, spokes)]
-    return center + offsets * np.interp(*angles, stretch, period=2 * np.pi)[:, None]
+    turns, spoke_turns = [np.arctan2(points[:, 1], points[:, 0]) for points in (offsets, spokes)]
+    return center + offsets * np.interp(turns, spoke_turns, stretch, period=2 * np.pi)[:, None]
 
 
 def _crossing(axes_ij: Floats) -> Floats:
