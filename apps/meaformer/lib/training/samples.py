@@ -64,10 +64,10 @@ def weak_label_in_view(case: "Case", view: AxialView) -> tuple[int, Floats]:
     ijk = view.from_source_ijk(np.insert(given, 2, np.rint(case.click_ijk[2]), axis=-1))
     if np.ptp(ijk[..., 2]) > 0:
         raise InputError("RECIST endpoints and boxes must lie on an axial slice.")
-    if (
-        not view.geometry.contains_ijk(ijk).all()
-        or not np.ptp(ijk.reshape(-1, 3), axis=0)[:2].all()
-    ):
+    points = ijk.reshape(-1, 3)
+    # A caliper on a lesion at the image's edge may overshoot it a little.
+    inside = view.geometry.contains_ijk(points + 0.25 * (points.mean(axis=0) - points))
+    if not inside.all() or not np.ptp(points, axis=0)[:2].all():
         raise InputError("The RECIST endpoints or the box leave the image, or have no size.")
     return int(ijk[..., 2].max()), ijk[..., :2]
 

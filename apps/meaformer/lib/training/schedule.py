@@ -16,7 +16,7 @@ class Schedule:
     learning_rate: float
     updates: float = math.inf
     seconds: float = math.inf
-    generated_share: float = 0.25
+    generated_share: float = 0.3
     seed: int = 0
     fine_tuning: bool = False
     """The network rehearses what it knew, keeps batch norm's statistics, and does not decay."""
