@@ -1,3 +1,4 @@
+import json
 import os
 import sys
 from contextlib import suppress
@@ -34,6 +35,11 @@ def ended(server, job="train"):
 
 def click(server, scan, image=None):
     return server.infer(image or scan.name, foreground=[scan.click]).json()["lesions"][0]
+
+
+def describe(server, image, **info):
+    given = {"params": {"image": image}, "data": {"info": json.dumps(info)}}
+    assert server.request("PUT", "/datastore/image/info", **given).status_code == 200
 
 
 def accept(server, scan):
@@ -110,8 +116,7 @@ def test_a_patient_keeps_their_model_until_all_visits_are_remeasured(
 
     with running_server(studies, workspace) as server:
         for scan, date in ((first, "2024-01-01"), (second, "2024-03-01")):
-            info = {"PatientID": "P", "StudyDate": date}
-            server.request("PUT", "/datastore/image/info", params={"image": scan.name}, json=info)
+            describe(server, scan.name, PatientID="P", StudyDate=date)
         accept(server, first)
         assert cli("models", "use", other_model.folder, "--workspace", workspace).status == 0
         assert click(server, first, "unread")["model_version"] == other_model.version
@@ -135,8 +140,7 @@ def test_scoring_lets_the_strategy_choose_and_the_worker_ends_with_the_server(
         assert {"random", "uncertainty"} <= client.info()["strategies"].keys()
         for scan in scans[:-3]:
             server.save(scan.name, scan.mask)
-        info = {"clicks": [scans[0].click]}
-        server.request("PUT", "/datastore/image/info", params={"image": "unread"}, json=info)
+        describe(server, "unread", clicks=[scans[0].click])
         assert server.request("POST", "/scoring/uncertainty").json()["status"] == "RUNNING"
         worker_of(server)
         assert ended(server, "scoring")["result"]["scored"] == 4
