@@ -75,7 +75,7 @@ def accuracy(cases, lesions):
 
 
 def whole_lesion_ms(measurer):
-    """A generated liver lesion of about 30 mm in a 512×512×300 scan, clicked in nine places."""
+    """A generated liver lesion of 30 to 40 mm in a 512×512×300 scan, clicked in nine places."""
     course = next(course for course in EVERY_EVENT if course.name == "liver-shrinks")
     patient = meaformer.generate_patient(shape_kji=FULL_SIZE, courses=(course,))
     visit = patient.visits[0]

@@ -112,8 +112,8 @@ class Measurer:
 
         heads = estimates(reading)
         axes_ij = at_lengths(reading.outline.axes_ij, scan.spacing_mm, heads.fused)
-        [unprompted] = refine(scan, {reading.k: reading.outline})
-        unsure = doubt({clicked, reading}, heads, unprompted.dice(reading.outline) > 0.3)
+        seen = single_slice or _seen_unprompted(scan, reading)
+        unsure = doubt({clicked, reading}, heads, seen)
         long_axis, short_axis = (
             Caliper(ends, unsure.interval_mm(float(length)))
             for ends, length in zip(
@@ -152,6 +152,11 @@ def _read_prompted_slice(
         earlier += [rough] if rough.area_mm2 else []
     earlier.append(outline_once(scan, k, box_ij, point_ij, **hints))
     return box_ij, read_slice(scan, k, earlier, None, **hints)
+
+
+def _seen_unprompted(scan: Scan, reading: Reading) -> bool:
+    [found] = refine(scan, {reading.k: reading.outline})
+    return found.dice(reading.outline) > 0.3
 
 
 def _square(scan: Scan, center_ij: Floats, side_mm: float) -> Floats:
