@@ -58,4 +58,4 @@ def _margin_mm(reading: Reading) -> float:
     loose, tight = (Outline(outline.crop, outline.logits + s * DOUBTFUL_LOGIT) for s in (1, -1))
     blur = (loose.area_mm2 - tight.area_mm2) / outline.area_mm2
     change = max(1 - outline.dice(other) for other in reading.earlier)
-    return float(outline.diameters_mm[0] * (0.03 + 0.24 * blur + 2.9 * change))
+    return float(outline.diameters_mm[0] * (0.035 + 0.26 * blur + 3.1 * change))

@@ -24,6 +24,9 @@ from meaformer.lib.measuring.stack import Stack, follow, refine, to_region
 from meaformer.lib.measuring.two_steps import Reading, locate, outline_once, read_slice
 from meaformer.lib.network.checkpoint import Checkpoint
 
+# Where the two steps agree less than this, the second ran on a poor crop, and runs again.
+SETTLED_DICE = 0.9
+
 
 @dataclass(frozen=True, eq=False)
 class Workings:
@@ -137,7 +140,7 @@ def _read_prompted_slice(
     point = prompt.click[0] if len(prompt.click) else middle
     k, point_ij = round(point[2]), point[:2]
     check_on_patient(scan.hu[k], point_ij)
-    earlier, hints = [], {"include": prompt.click[:, :2]}
+    hints = {"include": prompt.click[:, :2]}
     if len(prompt.line):
         box_ij = _square(
             scan, middle[:2], np.hypot(*np.ptp(drawn[:, :2], axis=0) * scan.spacing_mm)
@@ -149,9 +152,13 @@ def _read_prompted_slice(
         box_ij = _square(scan, point_ij, expected_mm)
     else:
         box_ij, rough = locate(scan, k, point_ij)
-        earlier += [rough] if rough.area_mm2 else []
-    earlier.append(outline_once(scan, k, box_ij, point_ij, **hints))
-    return box_ij, read_slice(scan, k, earlier, None, **hints)
+        if rough.area_mm2:
+            reading = read_slice(scan, k, [rough], None, **hints)
+            if reading.outline.dice(rough) > SETTLED_DICE:
+                return box_ij, reading
+            return box_ij, read_slice(scan, k, [rough, reading.outline], None, **hints)
+    first = outline_once(scan, k, box_ij, point_ij, **hints)
+    return box_ij, read_slice(scan, k, [first], None, **hints)
 
 
 def _seen_unprompted(scan: Scan, reading: Reading) -> bool:
