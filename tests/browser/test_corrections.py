@@ -131,3 +131,6 @@ def test_correcting_a_follow_up(viewer, clinic):
         panel.get_by_role("button", name="Next case").click()
     unread = [one for visits in patients.values() for one in visits if one not in (baseline, study)]
     assert any(one.uid in opening.value.url for one in unread)
+    # Chromium can hang if a profile is closed while its page is changing.
+    page.wait_for_url(opening.value.url)
+    viewer.ready()
