@@ -30,7 +30,7 @@ SCROLL = f"""point => {{
         cornerstone.metaData.get('imagePlaneModule', id).imagePositionPatient
             .reduce((sum, value, axis) => sum + (value - point[axis]) * normal[axis], 0)));
     const imageIndex = apart.indexOf(Math.min(...apart));
-    return cornerstone.utilities.jumpToSlice(viewport.element, {{ imageIndex }});
+    return cornerstone.utilities.jumpToSlice(viewport.element, {{ imageIndex, debounceLoading: true }});
 }}"""
 ON_SLICE = f"""point => {{
     const viewport = {VIEWPORT};

@@ -39,7 +39,6 @@ class Updater:
         self._clips = not schedule.as_published
         self.optimizers = self._optimizers(schedule)
         torch.backends.cudnn.benchmark = True
-        torch.set_flush_denormal(True)
         self._updates = 0
         self._graph: torch.cuda.CUDAGraph | None = None
 

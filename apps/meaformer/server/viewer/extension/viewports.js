@@ -64,7 +64,9 @@ export function jumpTo(image, point, windowHu) {
         const origin = metaData.get('imagePlaneModule', imageId).imagePositionPatient;
         return Math.abs(dot(minus(point, origin), normal));
       });
-      utilities.jumpToSlice(viewport.element, { imageIndex: apart.indexOf(Math.min(...apart)) });
+      // Debounced, the jump counts from the slice on its way, and not from the one still shown.
+      const imageIndex = apart.indexOf(Math.min(...apart));
+      utilities.jumpToSlice(viewport.element, { imageIndex, debounceLoading: true });
     } else {
       viewport.jumpToWorld(point);
     }
