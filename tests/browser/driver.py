@@ -30,7 +30,8 @@ SCROLL = f"""point => {{
         cornerstone.metaData.get('imagePlaneModule', id).imagePositionPatient
             .reduce((sum, value, axis) => sum + (value - point[axis]) * normal[axis], 0)));
     const imageIndex = apart.indexOf(Math.min(...apart));
-    return cornerstone.utilities.jumpToSlice(viewport.element, {{ imageIndex, debounceLoading: true }});
+    const options = {{ imageIndex, debounceLoading: true }};
+    return cornerstone.utilities.jumpToSlice(viewport.element, options);
 }}"""
 ON_SLICE = f"""point => {{
     const viewport = {VIEWPORT};
