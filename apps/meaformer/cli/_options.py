@@ -1,7 +1,7 @@
 """Options that several commands share."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -11,3 +11,8 @@ ModelOption = Annotated[
 DeviceOption = Annotated[
     str | None, typer.Option(help="cpu or cuda. By default, CUDA if there is one.")
 ]
+Texts = list[str] | None
+
+
+def repeated(metavar: str, words: str) -> Any:
+    return typer.Option(metavar=metavar, help=words)

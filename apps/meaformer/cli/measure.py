@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from meaformer.cli._options import DeviceOption, ModelOption
+from meaformer.cli._options import DeviceOption, ModelOption, Texts, repeated
 from meaformer.cli._tables import SOME_ROWS_FAILED, each_case
 from meaformer.lib.core.errors import InputError
 
@@ -17,23 +17,18 @@ if TYPE_CHECKING:
     from meaformer.lib.report.measurements import Row
 
 MOST_LESIONS = 1000
-Texts = list[str] | None
-
-
-def _repeated(metavar: str, words: str) -> Any:
-    return typer.Option(metavar=metavar, help=words)
 
 
 def command(
     image: Annotated[
         Path | None, typer.Argument(help="A DICOM folder or file, or NIfTI, NRRD or MetaImage.")
     ] = None,
-    click: Annotated[Texts, _repeated("I,J,K", "A lesion: column, row and slice, from 0.")] = None,
-    box: Annotated[Texts, _repeated("I,J,I,J,K", "A lesion, by two corners on a slice.")] = None,
-    line: Annotated[Texts, _repeated("I,J,I,J,K", "A lesion, by the ends of a diameter.")] = None,
-    include: Annotated[Texts, _repeated("[N:]I,J,K", "A point that belongs to lesion N.")] = None,
-    exclude: Annotated[Texts, _repeated("[N:]I,J,K", "A point that does not.")] = None,
-    node: Annotated[list[int] | None, _repeated("N", "Lesion N is a lymph node.")] = None,
+    click: Annotated[Texts, repeated("I,J,K", "A lesion: column, row and slice, from 0.")] = None,
+    box: Annotated[Texts, repeated("I,J,I,J,K", "A lesion, by two corners on a slice.")] = None,
+    line: Annotated[Texts, repeated("I,J,I,J,K", "A lesion, by the ends of a diameter.")] = None,
+    include: Annotated[Texts, repeated("[N:]I,J,K", "A point that belongs to lesion N.")] = None,
+    exclude: Annotated[Texts, repeated("[N:]I,J,K", "A point that does not.")] = None,
+    node: Annotated[list[int] | None, repeated("N", "Lesion N is a lymph node.")] = None,
     single_slice: Annotated[
         bool, typer.Option("--single-slice", help="Outline the clicked slice only.")
     ] = False,

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 from typer.core import TyperGroup
 
-from meaformer.cli._options import DeviceOption, ModelOption
+from meaformer.cli._options import DeviceOption, ModelOption, Texts, repeated
 from meaformer.cli._protocol import ConfirmOption, CriteriaName, CriteriaOption, StableDaysOption
 from meaformer.cli._studies import NONE, DifferentPatientsOption, SeriesOption, one_each, series_for
 from meaformer.lib.core.errors import InputError
@@ -37,13 +37,6 @@ class _TakesSeveralMasks(TyperGroup):
 command = typer.Typer(cls=_TakesSeveralMasks, subcommand_metavar="")
 
 
-def _repeated(metavar: str, words: str) -> Any:
-    return typer.Option(metavar=metavar, help=words)
-
-
-Texts = list[str] | None
-
-
 @command.callback(invoke_without_command=True)
 def track(
     images: Annotated[
@@ -51,22 +44,22 @@ def track(
         typer.Argument(metavar="BASELINE FOLLOWUP", help="Counted from 0, as N below."),
     ],
     out: Annotated[Path, typer.Option(metavar="DIR", help="The folder for the results.")],
-    click: Annotated[Texts, _repeated("I,J,K", "A lesion on BASELINE: L1, L2... in order.")] = None,
+    click: Annotated[Texts, repeated("I,J,K", "A lesion on BASELINE: L1, L2... in order.")] = None,
     masks: Annotated[
-        Texts, _repeated("M0 M1...", f"One for each image; {NONE} searches that image instead.")
+        Texts, repeated("M0 M1...", f"One for each image; {NONE} searches that image instead.")
     ] = None,
     later_click: Annotated[
-        Texts, _repeated("N:I,J,K", "A lesion on image N. It joins a known lesion or is new.")
+        Texts, repeated("N:I,J,K", "A lesion on image N. It joins a known lesion or is new.")
     ] = None,
-    kind: Annotated[Texts, _repeated("ID=KIND", "target or non-target.")] = None,
-    organ: Annotated[Texts, _repeated("ID=ORGAN", "Such as L1=liver.")] = None,
-    node: Annotated[Texts, _repeated("ID", "A lymph node, which counts by its short axis.")] = None,
+    kind: Annotated[Texts, repeated("ID=KIND", "target or non-target.")] = None,
+    organ: Annotated[Texts, repeated("ID=ORGAN", "Such as L1=liver.")] = None,
+    node: Annotated[Texts, repeated("ID", "A lymph node, which counts by its short axis.")] = None,
     state: Annotated[
-        Texts, _repeated("N:ID=STATE", "present, absent, progression, equivocal or too-small.")
+        Texts, repeated("N:ID=STATE", "present, absent, progression, equivocal or too-small.")
     ] = None,
     sign_off: Annotated[
         list[int] | None,
-        _repeated(
+        repeated(
             "N",
             "A reader has searched image N for new lesions, assessed its non-targets and checked "
             "each lesion that was not found.",
