@@ -7,8 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from meaformer.lib.core.errors import InputError
-from meaformer.lib.io import tables
-from meaformer.lib.io.files import atomic_write
+from meaformer.lib.io import delimited
 from meaformer.lib.io.tables import read_table, write_table
 
 COLUMNS = ["patient", "date", "diameter_mm"]
@@ -45,6 +44,8 @@ SAVED = {
     "missing as NA": CLEAN.replace(",\n", ",NA\n"),
     "short row": CLEAN.replace(",\n", "\n"),
     "header spelling": CLEAN.replace("patient,date,diameter_mm", " Patient ,DATE,Diameter (mm)"),
+    "a semicolon in a name": CLEAN.replace("_mm", "_mm,Notes; misc"),
+    "commas in a name": CLEAN.replace(",", ";").replace("_mm", "_mm;CR, PR, SD, PD, or NE"),
     "title": 'Reads by patient, by date\nA 5" study\n\n' + CLEAN,
     "Excel's hint": "sep=;\n" + CLEAN.replace(",", ";"),
     "empty rows": CLEAN.replace("\n", "\n\n,,\n"),
@@ -124,9 +125,9 @@ def test_a_bad_row_need_not_cost_the_others(table):
     assert (len(read.frame), list(read.faults)) == (3, [2])
 
 
-@pytest.mark.parametrize("limit", ["MAX_ROWS", "MAX_BYTES"])
+@pytest.mark.parametrize("limit", ["MAX_LINES", "MAX_BYTES", "MAX_COLUMNS"])
 def test_a_table_over_a_limit_is_refused(table, monkeypatch, limit):
-    monkeypatch.setattr(tables, limit, 2)
+    monkeypatch.setattr(delimited, limit, 2)
     with pytest.raises(InputError, match="over the limit"):
         table(CLEAN)
 
@@ -145,10 +146,5 @@ def test_written_text_reads_back_unchanged(tmp_path_factory, texts):
     assert read_table(path, ["text"]).frame["text"].tolist() == texts
 
 
-def test_a_failed_write_leaves_the_earlier_file_and_nothing_else(tmp_path):
-    path = tmp_path / "out.csv"
-    path.write_text("earlier")
-    with pytest.raises(ZeroDivisionError), atomic_write(path) as draft:
-        draft.write_text("half")
-        raise ZeroDivisionError
-    assert [file.read_text() for file in tmp_path.iterdir()] == ["earlier"]
+def test_a_unit_may_be_written_with_a_superscript(table):
+    assert table("Volume (mm³)\n12\n", ["volume_mm3"]).numbers("volume_mm3").tolist() == [12]

@@ -32,6 +32,15 @@ def build_app() -> typer.Typer:
 def main(arguments: list[str] | None = None) -> None:
     try:
         build_app()(arguments, prog_name="meaformer")
-    except (MeaFormerError, OSError) as error:
-        print(f"meaformer: {error}", file=sys.stderr)
-        sys.exit(REFUSED)
+    except MeaFormerError as error:
+        _refuse(str(error))
+    except OSError as error:
+        names = " and ".join(str(name) for name in (error.filename, error.filename2) if name)
+        _refuse(f"{names}: {error.strerror}." if names else str(error))
+    except MemoryError:
+        _refuse("There is not enough memory. Close other programs, or give a smaller input.")
+
+
+def _refuse(words: str) -> None:
+    print(f"meaformer: {words}", file=sys.stderr)
+    sys.exit(REFUSED)

@@ -21,15 +21,6 @@ def with_progress(items: Iterable[Result], doing: str) -> Iterable[Result]:
     return track(items, doing, console=console, disable=not console.is_terminal)
 
 
-def each_case(
-    table: Path, with_truth: bool, work: "Callable[[Case], Result]", doing: str
-) -> "Iterator[Result | BadCase]":
-    """`work` on each row of a lesion table, with a progress bar."""
-    from meaformer.lib.io.lesion_table import LesionTable
-
-    return each_of(with_progress(LesionTable(table, with_truth), doing), table, work)
-
-
 def each_of(
     cases: "Iterable[Case | BadCase]", source: Path, work: "Callable[[Case], Result]"
 ) -> "Iterator[Result | BadCase]":

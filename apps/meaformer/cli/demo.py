@@ -1,5 +1,8 @@
 """`meaformer demo`"""
 
+import shlex
+import shutil
+import sys
 from pathlib import Path
 from typing import Annotated
 
@@ -37,4 +40,8 @@ def command(
     print("\nThe same clicks, followed through the later visits by meaformer track:")
     organs = [f"L{number}={lesion.organ}" for number, lesion in lesions.items()]
     track.track(folders, out / "tracked", clicks, organ=organs, node=[f"L{n}" for n in nodes])
-    print("\nTo read this patient yourself in OHIF, run: .venv/bin/meaformer demo --serve")
+    program = (
+        "meaformer" if shutil.which("meaformer") else Path(sys.executable).parent / "meaformer"
+    )
+    again = shlex.join([str(program), "demo", "--serve", "--out", str(out)])
+    print(f"\nTo read this patient yourself in OHIF, run: {again}")

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from meaformer.cli._options import DeviceOption, ModelOption, Texts, repeated
-from meaformer.cli._tables import SOME_ROWS_FAILED, each_case
+from meaformer.cli._tables import SOME_ROWS_FAILED, each_of, with_progress
 from meaformer.lib.core.errors import InputError
 
 if TYPE_CHECKING:
@@ -103,7 +103,7 @@ def _add_details(
 
     for name, texts in corrections.items():
         for text in texts:
-            numbered = re.fullmatch(r"(\d+):(.*)", text)
+            numbered = re.fullmatch(r"(\d{1,9}):(.*)", text)
             if not numbered and len(prompts) > 1:
                 raise InputError(f"Say which lesion --{name} is for, as in --{name} 1:{text}.")
             number, point = numbered.groups() if numbered else ("1", text)
@@ -144,19 +144,21 @@ def _measure_image(
 def _measure_table(
     measurer: "Measurer", table: Path, single_slice: bool, folder: Path | None
 ) -> list["Row"]:
-    from meaformer.lib.io.lesion_table import BadCase, Case
+    from meaformer.lib.io.lesion_table import BadCase, Case, LesionTable
     from meaformer.lib.report.measurements import failed_row, measured_row
 
-    def measure(case: Case) -> "Row":
+    def measure(case: Case) -> tuple[int, "Row"]:
         lesion = measurer.measure(
             case.volume, case.click_ijk, node=case.node, single_slice=single_slice
         )
-        return measured_row(case.name, case.volume, lesion, folder)
+        return case.line, measured_row(case.name, case.volume, lesion, folder)
 
-    return [
-        failed_row(row.name, row.reason) if isinstance(row, BadCase) else row
-        for row in each_case(table, False, measure, "Measuring")
-    ]
+    cases = with_progress(LesionTable(table, with_truth=False), "Measuring")
+    rows = dict(
+        (done.line, failed_row(done.name, done.reason)) if isinstance(done, BadCase) else done
+        for done in each_of(cases, table, measure)
+    )
+    return [rows[line] for line in sorted(rows)]
 
 
 def _summary(row: "Row") -> str:

@@ -15,6 +15,8 @@ Shape = tuple[int, int, int]
 # A step this much longer than the steps around it has room for a slice that is not there.
 GAP_RATIO = 1.5
 POSITION_TOLERANCE_MM = 0.05
+# No scanner is this far from its origin, and much further, positions lose their decimals.
+FARTHEST_MM = 1e7
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,8 +37,8 @@ class Geometry:
 
     def __post_init__(self) -> None:
         numbers = (self.i_step_mm, self.j_step_mm, self.slice_origins_mm, self.slice_thickness_mm)
-        if not all(np.isfinite(part).all() for part in numbers):
-            raise InputError("The image's spacing or position is not a number. Export it again.")
+        if not all((np.abs(part) < FARTHEST_MM).all() for part in numbers):
+            raise InputError("The image's spacing or position is not plausible. Export it again.")
         if self.pixel_area_mm2 <= 0 or self.slice_thickness_mm <= 0:
             raise InputError("The image has no usable voxel spacing. Export it again with one.")
         if (np.diff(self.slice_depths_mm) <= 0).any():

@@ -20,7 +20,7 @@ def parse_numbers(text: str, count: int, name: str) -> Floats:
     except ValueError:
         numbers = np.empty(0)
     if numbers.size != count or not np.isfinite(numbers).all():
-        raise InputError(f"The {name} is {text!r}. Give {count} numbers.")
+        raise InputError(f"The {name} is {text[:100]!r}. Give {count} numbers.")
     return numbers
 
 
@@ -65,7 +65,7 @@ class Prompt:
 def _points(geometry: Geometry, name: str, value: ArrayLike | None) -> Floats:
     try:
         points = np.array([] if value is None else value, float, ndmin=2)
-    except (TypeError, ValueError):
+    except (TypeError, ValueError, OverflowError):
         points = np.empty((1, 1))
     if not points.size:
         return np.empty((0, 3))

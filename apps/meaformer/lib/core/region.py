@@ -24,14 +24,18 @@ class Region:
     @classmethod
     def from_mask(cls, geometry: Geometry, mask: Mask, corner_kji: ArrayLike = (0, 0, 0)) -> Self:
         """Crop `mask`, which covers the grid from `corner_kji` on."""
-        used = [np.flatnonzero(mask.any(axis=others)) for others in ((1, 2), (0, 2), (0, 1))]
-        if not used[0].size:
-            raise InputError("The mask is empty. Give one that covers the lesion.")
-        k, j, i = (np.asarray(corner_kji) + np.array([axis[0] for axis in used])).tolist()
-        box = tuple(slice(axis[0], axis[-1] + 1) for axis in used)
-        return cls(geometry, (k, j, i), np.array(mask[box], bool))
+        corner = np.array(corner_kji)
+        # Each axis is searched within the box so far, so a whole scan is passed over only once.
+        for axis, others in enumerate([(1, 2), (0, 2), (0, 1)]):
+            used = np.flatnonzero(mask.any(axis=others))
+            if not used.size:
+                raise InputError("The mask is empty. Give one that covers the lesion.")
+            mask = mask[(*[slice(None)] * axis, slice(used[0], used[-1] + 1))]
+            corner[axis] += used[0]
+        k, j, i = corner.tolist()
+        return cls(geometry, (k, j, i), np.array(mask, bool))
 
-    @property
+    @cached_property
     def box(self) -> tuple[slice, ...]:
         """Indexes the region's box in an array on the whole grid."""
         return tuple(
@@ -55,6 +59,9 @@ class Region:
         return found
 
     def shared_voxels(self, other: "Region") -> int:
+        for mine, theirs in zip(self.box, other.box, strict=True):
+            if mine.stop <= theirs.start or theirs.stop <= mine.start:
+                return 0
         return int(np.count_nonzero(self.voxels & other.within(self.corner_kji, self.voxels.shape)))
 
     @cached_property

@@ -26,6 +26,8 @@ class DicomSource:
     date: datetime.date | None
     headers: "Sequence[Dataset]"
     """One for each slice k, without pixels. The slices of a multi-frame image share theirs."""
+    instance_uids: tuple[str, ...]
+    """Each slice's SOPInstanceUID, which is known without parsing its header."""
     frame_numbers: tuple[int, ...] | None = None
     """For a multi-frame image, each slice's frame, counted from 1."""
 

@@ -36,5 +36,8 @@ def read_pairs(path: Path, lesions: Lesions) -> list[tuple[str, str]]:
     """The names of two cases for each lesion that was seen twice, the earlier first."""
     if isinstance(lesions, deeplesion.DeepLesion) and path.suffix.lower() == ".json":
         return lesions.pairs(path)
-    frame = read_table(path, ("before", "after")).frame
+    table = read_table(path, ("before", "after"))
+    frame = table.frame
+    for line in frame.index[(frame == "").any(axis=1)][:1]:
+        raise table.error(line, "a case is missing. Name one under before, and one under after.")
     return list(zip(frame["before"], frame["after"], strict=True))

@@ -1,7 +1,7 @@
 """A Medical Segmentation Decathlon or nnU-Net folder: `dataset.json`, images and label maps."""
 
-import json
 import re
+from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -10,8 +10,8 @@ import numpy as np
 
 from meaformer.lib.core.clicks import click_in
 from meaformer.lib.core.errors import InputError
-from meaformer.lib.core.pieces import separate_lesions
-from meaformer.lib.core.region import Region
+from meaformer.lib.core.pieces import blocks, separate_lesions
+from meaformer.lib.io.files import read_json
 from meaformer.lib.io.images import is_voxel_file, read_image
 from meaformer.lib.io.labels import names_lesion
 from meaformer.lib.io.lesion_table import BadCase, Case
@@ -19,6 +19,8 @@ from meaformer.lib.io.masks import read_mask
 from meaformer.lib.io.voxel_headers import SUFFIXES
 
 INDEX_FILE = "dataset.json"
+# CT, CTA and CBCT, but not SPECT or "structural".
+_CT = re.compile(r"(?i)(?<![a-z])(cb|ce|ld|nc)?ct")
 
 
 class Decathlon:
@@ -52,11 +54,10 @@ class Decathlon:
         images = self._folder / path.parent.name.replace("labels", "images")
         by_channel = images / f"{name}_{self._channel:04d}{path.name[len(name) :]}"
         volume = read_image(by_channel if by_channel.exists() else images / path.name)
-        mask = np.isin(read_mask(path, volume.geometry), self._values)
-        if not mask.any():
-            return
+        mask = np.isin(read_mask(path, volume.geometry), self._values, kind="sort")
+        lesions = (x for block in blocks(mask, volume.geometry) for x in separate_lesions(block))
         source = self._folder.resolve().name
-        for n, region in enumerate(separate_lesions(Region.from_mask(volume.geometry, mask)), 1):
+        for n, region in enumerate(lesions, 1):
             yield Case(
                 f"{name}-{n}", name, volume, click_in(region), masks=(region,), source=source
             )
@@ -64,12 +65,12 @@ class Decathlon:
 
 def _read_index(index: Path) -> tuple[list[int], int]:
     """The label values of lesions, and the CT's channel."""
+    described = read_json(index)
     try:
-        described = json.loads(index.read_bytes())
         labels = _values_by_name(described["labels"])
         channels = described.get("channel_names") or described.get("modality") or {"0": "CT"}
-        ct = [int(key) for key, kind in channels.items() if re.search("(?i)ct", kind)]
-    except (ValueError, KeyError, TypeError, AttributeError) as error:
+        ct = [int(key) for key, kind in channels.items() if _CT.search(kind)]
+    except (ValueError, KeyError, TypeError, AttributeError, OverflowError) as error:
         raise InputError(f"{index} does not list the data set's labels. Copy it again.") from error
     if not ct:
         kinds = ", ".join(channels.values())
@@ -85,9 +86,11 @@ def _read_index(index: Path) -> tuple[list[int], int]:
 
 def _values_by_name(labels: dict[str, Any]) -> dict[str, set[int]]:
     """The Decathlon maps values to names, and nnU-Net names to a value or a region of several."""
-    if all(map(str.isdigit, labels)):
-        labels = {name: value for value, name in labels.items()}
-    values = {name: set(map(int, np.ravel(given))) for name, given in labels.items()}
+    by_value = all(map(str.isdigit, labels))
+    values = defaultdict[str, set[int]](set)
+    for key, given in labels.items():
+        name, numbers = (given, key) if by_value else (key, given)
+        values[str(name)].update(map(int, np.ravel(numbers)))
     # A region such as "kidney and masses" holds a smaller one, and an organ with it.
     return {
         name: own

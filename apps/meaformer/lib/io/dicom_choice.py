@@ -24,6 +24,14 @@ Item = TypeVar("Item")
 Key = TypeVar("Key", bound=Hashable)
 
 
+class AcquisitionChoiceError(InputError):
+    """A series holds several scans. `choices` describes each, by its `UID:N`."""
+
+    def __init__(self, words: str, choices: dict[str, str] | None = None) -> None:
+        super().__init__(words)
+        self.choices = choices or {}
+
+
 def grouped(items: Iterable[Item], key: Callable[[Item], Key]) -> dict[Key, list[Item]]:
     groups = defaultdict(list)
     for item in items:
@@ -44,9 +52,11 @@ def choose_stack(name: object, instances: Sequence[Instance], series: str | None
         return stacks[0]
     if number.isdecimal() and 1 <= int(number) <= len(stacks):
         return stacks[int(number) - 1]
-    choices = [f"{uid}:{n}  {_stack_words(stack)}" for n, stack in enumerate(stacks, 1)]
+    choices = {f"{uid}:{n}": _stack_words(stack) for n, stack in enumerate(stacks, 1)}
+    if number:
+        raise InputError(_choice(f"{name} holds no acquisition {number[:64]}", choices))
     problem = "several acquisitions in one series, at the same positions or on different grids"
-    raise _choice(f"{name} holds {f'no acquisition {number}' if number else problem}", choices)
+    raise AcquisitionChoiceError(_choice(f"{name} holds {problem}", choices), choices)
 
 
 def is_ct_slice(instance: Instance) -> bool:
@@ -90,18 +100,20 @@ def _choose_series(
     if len(found) == 1 and not uid:
         (uid,) = found
     if uid not in found:
-        choices = [
-            f"{key}  {len(members)} images, {members[0].text('SeriesDescription')[:64]!r}"
+        choices = {
+            key: f"{len(members)} images, {members[0].text('SeriesDescription')[:64]!r}"
             for key, members in sorted(found.items(), key=lambda item: -len(item[1]))
-        ]
-        raise _choice(f"{name} holds {f'no CT series {uid}' if uid else 'several series'}", choices)
+        }
+        problem = f"no CT series {uid}" if uid else "several series"
+        raise InputError(_choice(f"{name} holds {problem}", choices))
     return uid, found[uid]
 
 
-def _choice(problem: str, choices: list[str]) -> InputError:
-    if len(choices) > MAX_CHOICES_SHOWN:
-        choices = [*choices[:MAX_CHOICES_SHOWN], f"and {len(choices) - MAX_CHOICES_SHOWN} more"]
-    return InputError("\n  ".join([f"{problem}. Choose one with --series:", *choices]))
+def _choice(problem: str, choices: dict[str, str]) -> str:
+    lines = [f"{key}  {words}" for key, words in choices.items()]
+    if len(lines) > MAX_CHOICES_SHOWN:
+        lines = [*lines[:MAX_CHOICES_SHOWN], f"and {len(lines) - MAX_CHOICES_SHOWN} more"]
+    return "\n  ".join([f"{problem}. Choose one with --series:", *lines])
 
 
 def _stack_words(stack: list[Plane]) -> str:
@@ -135,11 +147,10 @@ def _parallel_stacks(planes: list[Plane]) -> list[list[Plane]]:
 def _acquisitions(name: object, stack: list[Plane]) -> list[list[Plane]]:
     """Split parallel planes into runs that pass each position once, each in order."""
     normal = np.cross(*stack[0].steps_mm())
+    normal /= np.linalg.norm(normal)
     depths: Floats = np.array([plane.origin_mm for plane in stack]) @ normal
     order = np.argsort(depths)
-    places = np.cumsum(
-        np.diff(depths[order], prepend=0) > SAME_POSITION_MM * np.hypot.reduce(normal)
-    )
+    places = np.cumsum(np.diff(depths[order], prepend=0) > SAME_POSITION_MM)
     place_of = {stack[n]: place for n, place in zip(order, places.tolist(), strict=True)}
     piles = _without_copies(grouped(place_of, place_of.__getitem__).values())
     planes = [plane for pile in piles for plane in pile]
@@ -148,11 +159,12 @@ def _acquisitions(name: object, stack: list[Plane]) -> list[list[Plane]]:
         parts = grouped(planes, lambda plane: str(plane.frame.get(keyword)))
         return [parts[key] for key in sorted(parts, key=lambda key: (len(key), key))]
 
-    if len(planes) == len(piles):
+    if tiled := _tiled(piles):
         # Two passes can also interleave, with no position in common.
         parts = split_by("AcquisitionNumber")
         spans = sorted((place_of[part[0]], place_of[part[-1]]) for part in parts if len(part) > 2)
-        return parts if any(b[0] < a[1] - 2 for a, b in pairwise(spans)) else [planes]
+        interleave = any(b[0] < a[1] - 2 for a, b in pairwise(spans))
+        return parts if interleave and _acquisitions_overlap(tiled, normal) else [tiled]
     splits = [
         parts
         for parts in map(split_by, ACQUISITION_KEYWORDS)
@@ -166,6 +178,31 @@ def _acquisitions(name: object, stack: list[Plane]) -> list[list[Plane]]:
             "apart. Export each as a series of its own."
         )
     return min(splits, key=len)
+
+
+def _acquisition(plane: Plane) -> str:
+    return str(plane.frame.get("AcquisitionNumber"))
+
+
+def _tiled(piles: list[list[Plane]]) -> list[Plane] | None:
+    """One plane for each position, if the only repeats are where one acquisition meets the next."""
+    for n, pile in enumerate(piles):
+        if len(pile) > 1:
+            around = [*piles[n - 1], *piles[n + 1]] if 0 < n < len(piles) - 1 else []
+            here, beside = (sorted(map(_acquisition, planes)) for planes in (pile, around))
+            if here != beside or len(here) != 2 or here[0] == here[1]:
+                return None
+    return [pile[0] for pile in piles]
+
+
+def _acquisitions_overlap(planes: list[Plane], normal: Floats) -> bool:
+    """Whether slices of two acquisitions image the same tissue, or may for all that they say."""
+    return any(
+        np.subtract(above.origin_mm, below.origin_mm) @ normal
+        < 0.9 * max(below.frame.numbers("SliceThickness"), default=np.inf)
+        for below, above in pairwise(planes)
+        if _acquisition(below) != _acquisition(above)
+    )
 
 
 def _without_copies(piles: Iterable[list[Plane]]) -> list[list[Plane]]:

@@ -14,10 +14,12 @@ from pydicom.uid import CTImageStorage
 from pydicom.valuerep import DA, TM, validate_value
 
 from meaformer.lib.core.errors import InputError
+from meaformer.lib.core.lesion import Lesion
 from meaformer.lib.core.volume import DicomSource, Volume
 from meaformer.lib.io.labels import Identity, LabelledLesion
 
 PRODUCT = "MeaFormer"
+OWN_SCHEME = "99MEAFORMER"
 LESION = Code("52988006", "SCT", "Lesion")
 
 # Our objects must hold these, if only empty; scanners and anonymisers drop or mangle them.
@@ -85,12 +87,17 @@ def _is_valid(keyword: str, text: str) -> bool:
 
 def image_reference(source: DicomSource, k: int) -> tuple[str, str, int | None]:
     """Slice k's SOP class, SOP instance and, in a multi-frame image, frame number."""
-    header, frames = source.headers[k], source.frame_numbers
-    is_multi_frame = frames and int(header.get("NumberOfFrames") or 1) > 1
-    kind = header.get("SOPClassUID") or CTImageStorage
-    if not header.get("SOPInstanceUID"):
+    if not source.instance_uids[k]:
         raise InputError("The images have no SOPInstanceUID to refer to. Export them again.")
-    return kind, header.SOPInstanceUID, frames[k] if frames and is_multi_frame else None
+    frames = source.frame_numbers
+    header = source.headers[k if frames else 0]
+    frame = frames[k] if frames and int(header.get("NumberOfFrames") or 1) > 1 else None
+    return header.get("SOPClassUID") or CTImageStorage, source.instance_uids[k], frame
+
+
+def cautions(lesion: Lesion) -> str:
+    """What its flags say, for viewers that know nothing of them."""
+    return "; ".join(flag.words for flag in lesion.flags)
 
 
 def series_arguments(identity: Identity) -> dict[str, Any]:
@@ -128,4 +135,4 @@ def organ_code(organ: str | None) -> Code | None:
     for group in (codes.cid4031, codes.cid7151):
         if keyword in group.dir():
             return getattr(group, keyword)
-    return Code(short_text(words.upper(), 16), "99MEAFORMER", words)
+    return Code(short_text(words.upper(), 16), OWN_SCHEME, words)

@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from meaformer.lib.core.errors import InputError
-from meaformer.lib.io.files import Inflated
+from meaformer.lib.io.compression import Inflated
 from meaformer.lib.io.limits import damaged, refusing_damage
 
 if TYPE_CHECKING:
@@ -36,7 +36,7 @@ _TEXTS = {
     0x00200013: "InstanceNumber", 0x00200032: "ImagePositionPatient",
     0x00200037: "ImageOrientationPatient", 0x00200100: "TemporalPositionIdentifier",
     0x00280008: "NumberOfFrames", 0x00280030: "PixelSpacing", 0x00281052: "RescaleIntercept",
-    0x00281053: "RescaleSlope",
+    0x00281053: "RescaleSlope", 0x00281054: "RescaleType",
 }  # fmt: skip
 _SHORTS = {
     0x00280002: "SamplesPerPixel", 0x00280010: "Rows", 0x00280011: "Columns",
@@ -105,12 +105,13 @@ def read_instance(path: Path) -> Instance | None:
     tags: dict[str, Any] = {}
     with path.open("rb") as file:
         data = file.read(2**14)
-        if data[128:132] != b"DICM":
-            # A file without a preamble opens with an element of group 2 or 8.
-            return _parsed(path, tags) if data[:2] in (b"\2\0", b"\x08\0") else None
+        meta_at = 132 if data[128:132] == b"DICM" else 0
+        # A file without a preamble opens with an element of group 2 or 8.
+        if not meta_at and data[:2] != b"\2\0":
+            return _parsed(path, tags) if data[:2] == b"\x08\0" else None
         while True:
             try:
-                return _skimmed(path, data, tags) or _parsed(path, tags)
+                return _skimmed(path, data, meta_at, tags) or _parsed(path, tags)
             except (struct.error, RecursionError):
                 more = file.read(3 * len(data)) if len(data) < 2**24 else b""
                 if not more:
@@ -118,9 +119,9 @@ def read_instance(path: Path) -> Instance | None:
                 data += more
 
 
-def _skimmed(path: Path, data: bytes, tags: dict[str, Any]) -> Instance | None:
+def _skimmed(path: Path, data: bytes, meta_at: int, tags: dict[str, Any]) -> Instance | None:
     """Fill `tags` up to the pixel data. None if the file needs pydicom."""
-    for tag, start, length in _elements(data, 132, explicit=True):
+    for tag, start, length in _elements(data, meta_at, explicit=True):
         if tag in _TEXTS:
             tags[_TEXTS[tag]] = data[start : start + length].decode("latin-1").strip("\0 ")
         if data[start + length : start + length + 2] != b"\2\0":

@@ -1,5 +1,6 @@
 """Where each frame of a DICOM image lies, and how its stored values become Hounsfield units."""
 
+import re
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,7 +9,7 @@ from numpy.typing import NDArray
 
 from meaformer.lib.core.errors import InputError
 from meaformer.lib.io.dicom_files import Instance
-from meaformer.lib.io.limits import AIR_HU, check_pixel_size, check_size, store_hu
+from meaformer.lib.io.limits import AIR_HU, check_frames, check_pixel_size, store_hu
 
 Numbers = tuple[float, ...]
 
@@ -17,11 +18,14 @@ ACQUISITION_KEYWORDS = (
     "AcquisitionNumber", "TemporalPositionIdentifier", "TemporalPositionIndex", "StackID",
     "FrameAcquisitionNumber", "TriggerTime", "ConvolutionKernel", "AcquisitionTime",
 )  # fmt: skip
+# Spectral scanners store maps of iodine, atomic number and electron density as CT images. Words
+# for HU itself vary too much to list.
+_NOT_HU = re.compile(r"(?i)^(OD|MGML|Z_EFF|EDW?|PCT)$|g/")
 _FUNCTIONAL_GROUPS = {
     "PixelMeasuresSequence": ("PixelSpacing", "SliceThickness", "SpacingBetweenSlices"),
     "PlaneOrientationSequence": ("ImageOrientationPatient",),
     "PlanePositionSequence": ("ImagePositionPatient",),
-    "PixelValueTransformationSequence": ("RescaleSlope", "RescaleIntercept"),
+    "PixelValueTransformationSequence": ("RescaleSlope", "RescaleIntercept", "RescaleType"),
     "FrameContentSequence": ("StackID", "TemporalPositionIndex", "FrameAcquisitionNumber"),
     "SegmentIdentificationSequence": ("ReferencedSegmentNumber",),
     "DerivationImageSequence": ("SourceImageSequence",),
@@ -92,16 +96,16 @@ class Plane:
 def frames_of(instance: Instance) -> list[Frame]:
     tags = instance.tags
     count = int(tags.get("NumberOfFrames") or 1)
-    check_size(instance.name, (count, tags.get("Rows"), tags.get("Columns")))
+    check_frames(instance.name, count, (tags.get("Rows"), tags.get("Columns")))
     per_frame = tags.get("PerFrameFunctionalGroupsSequence") or ()
+    shared = _grouped((tags.get("SharedFunctionalGroupsSequence") or [{}])[0])
     if count == 1 and not per_frame:
-        return [Frame(instance, 0, {})]
+        return [Frame(instance, 0, shared)]
     if len(per_frame) != count:
         raise InputError(
             f"{instance.name} does not say where each of its {count} frames lies. "
             "Export it as enhanced CT, or as one file a slice."
         )
-    shared = _grouped((tags.get("SharedFunctionalGroupsSequence") or [{}])[0])
     return [Frame(instance, n, shared | _grouped(groups)) for n, groups in enumerate(per_frame)]
 
 
@@ -116,6 +120,11 @@ def _grouped(groups: Any) -> dict[str, Any]:
 
 
 def store_frame_hu(frame: Frame, stored: NDArray[Any], out: NDArray[np.int16]) -> None:
+    if _NOT_HU.search(unit := str(frame.get("RescaleType") or "")):
+        raise InputError(
+            f"{frame.instance.name} holds values in {unit[:16]!r}, not Hounsfield units. "
+            "Give a conventional or monoenergetic reconstruction."
+        )
     (slope,) = frame.numbers("RescaleSlope") or (1.0,)
     intercepts = frame.numbers("RescaleIntercept")
     (intercept,) = intercepts or (0.0,)

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from meaformer.lib.core.errors import InputError
 from meaformer.lib.io.dicom_files import BIG_ENDIAN, DEFLATED, EXPLICIT, IMPLICIT, Instance
-from meaformer.lib.io.limits import check_size, damaged, refusing_damage
+from meaformer.lib.io.limits import check_frames, damaged, refusing_damage
 
 _WRONG_SIZE = ": its pixels are not the size that it states"
 _ENDS_EARLY = ": it ends before its last pixel"
@@ -37,8 +37,9 @@ def stored_frames(instance: Instance) -> Iterator[NDArray[Any]]:
     with refusing_damage(instance.name), _pixel_data(instance) as stream:
         tags = instance.tags
         count, shape = int(tags.get("NumberOfFrames") or 1), (tags.get("Rows"), tags.get("Columns"))
-        check_size(instance.name, (count, *shape))
+        check_frames(instance.name, count, shape)
         bits = tags.get("BitsAllocated")
+        spare = bits - (tags.get("BitsStored") or bits)
         if bits == 1:
             frames = _bit_frames(stream, count, shape)
         elif instance.syntax in _NATIVE:
@@ -53,7 +54,8 @@ def stored_frames(instance: Instance) -> Iterator[NDArray[Any]]:
             frame = next(frames)
             if frame.size != shape[0] * shape[1]:
                 raise damaged(instance.name, _ENDS_EARLY)
-            yield frame.reshape(shape) if bits == 1 else _significant(frame.reshape(shape), tags)
+            frame = frame.reshape(shape)
+            yield frame if bits == 1 else _without_spare_bits(frame, tags, spare)
 
 
 def _pixel_data(instance: Instance) -> BinaryIO:
@@ -99,22 +101,28 @@ def _decoded_frames(
         # JPEG decoders paint a missing end grey, and JPEG 2000's allocates before it checks.
         if b"\xff\xd9" not in data.rstrip(b"\0")[-16:]:
             raise damaged(instance.name, _ENDS_EARLY)
-        if codec == "jpeg2k":
-            right, bottom, left, top, *_, parts = struct.unpack_from(
-                ">8IH", data, data.index(b"\xff\x4f\xff\x51") + 8
-            )
-            if (bottom - top, right - left, parts) != (*shape, 1):
-                raise damaged(instance.name, _WRONG_SIZE)
+        spare = _jpeg2k_spare_bits(instance, data, shape) if codec == "jpeg2k" else 0
         frame = decode(data, out=out)
         if frame.shape != shape:
             raise damaged(instance.name, _WRONG_SIZE)
-        yield frame
+        yield _without_spare_bits(frame, instance.tags, spare) if spare else frame
 
 
-def _significant(frame: NDArray[Any], tags: Any) -> NDArray[Any]:
+def _jpeg2k_spare_bits(instance: Instance, data: bytes, shape: tuple[int, int]) -> int:
+    """Where the stream has the wrong sign, the bits above its own precision mean nothing."""
+    right, bottom, left, top, *_, parts, depth = struct.unpack_from(
+        ">8IHB", data, data.index(b"\xff\x4f\xff\x51") + 8
+    )
+    if (bottom - top, right - left, parts) != (*shape, 1):
+        raise damaged(instance.name, _WRONG_SIZE)
+    is_signed, precision = depth >> 7, (depth & 0x7F) + 1
+    is_right = is_signed == (instance.tags.get("PixelRepresentation") or 0)
+    return 0 if is_right else instance.tags.get("BitsAllocated") - precision
+
+
+def _without_spare_bits(frame: NDArray[Any], tags: Any, spare: int) -> NDArray[Any]:
     """The stored bits alone, with their sign. The spare ones can hold overlays."""
-    allocated = tags.get("BitsAllocated")
-    dtype = np.dtype(f"{'i' if tags.get('PixelRepresentation') else 'u'}{allocated // 8}")
+    kind = "i" if tags.get("PixelRepresentation") else "u"
+    dtype = np.dtype(f"{kind}{tags.get('BitsAllocated') // 8}")
     frame = frame.view(dtype) if frame.dtype == f"=u{dtype.itemsize}" else frame.astype(dtype)
-    spare = allocated - (tags.get("BitsStored") or allocated)
     return (frame << spare) >> spare if spare > 0 else frame

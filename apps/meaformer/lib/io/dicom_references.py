@@ -1,7 +1,6 @@
 """How a SEG, SR or RTSTRUCT points at the images that it was drawn on."""
 
 from collections.abc import Callable, Iterator
-from functools import cache
 
 import numpy as np
 from pydicom import Dataset
@@ -52,22 +51,15 @@ def _references(dataset: Dataset) -> Iterator[Dataset]:
 
 def slice_finder(volume: Volume) -> Callable[[Dataset], int | None]:
     """A function that gives the slice that an image reference names, if it is the volume's."""
-
-    @cache
-    def slices() -> dict[tuple[str, int], int]:
-        if volume.dicom is None:
-            return {}
-        headers = volume.dicom.headers
-        frames = volume.dicom.frame_numbers or [1] * len(headers)
-        uids = [header.get("SOPInstanceUID") for header in headers]
-        return {key: k for k, key in enumerate(zip(uids, frames, strict=True))}
+    uids = volume.dicom.instance_uids if volume.dicom else ()
+    frames = volume.dicom.frame_numbers if volume.dicom else None
+    slices = {key: k for k, key in enumerate(zip(uids, frames or [1] * len(uids), strict=True))}
 
     def find(reference: Dataset) -> int | None:
         frame = reference.get("ReferencedFrameNumber") or 1
         if not isinstance(frame, int):
             return None
-        is_multi_frame = volume.dicom and volume.dicom.frame_numbers
-        return slices().get((reference.ReferencedSOPInstanceUID, frame if is_multi_frame else 1))
+        return slices.get((reference.ReferencedSOPInstanceUID, frame if frames else 1))
 
     return find
 

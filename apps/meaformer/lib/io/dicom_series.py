@@ -95,6 +95,7 @@ def _source(planes: list[Plane]) -> DicomSource:
         first.text("SeriesInstanceUID"),
         _date(first),
         _Headers([plane.frame.instance for plane in planes]),
+        tuple(plane.frame.instance.text("SOPInstanceUID") for plane in planes),
         tuple(plane.frame.index + 1 for plane in planes) if multi_frame else None,
     )
 

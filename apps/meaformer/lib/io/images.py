@@ -8,8 +8,8 @@ from meaformer.lib.core.errors import InputError
 from meaformer.lib.core.geometry import Geometry
 from meaformer.lib.core.volume import DicomSource, Volume
 from meaformer.lib.io.dicom_series import peek_dicom, read_dicom
-from meaformer.lib.io.limits import allocate, check_pixel_size, refusing_damage, store_hu
-from meaformer.lib.io.voxel_files import read_slabs, write_voxels
+from meaformer.lib.io.limits import check_pixel_size, refusing_damage
+from meaformer.lib.io.voxel_files import read_hu, write_voxels
 from meaformer.lib.io.voxel_headers import SUFFIXES, open_voxels
 
 # Scans scaled to 0-1, z-scores and most masks stay within this of zero; no tissue with noise does.
@@ -33,10 +33,7 @@ def read_image(path: str | Path, series: str | None = None) -> Volume:
     with refusing_damage(path), open_voxels(path) as stored:
         geometry = Geometry.from_affine(stored.shape_kji, stored.ijk_to_lps)
         check_pixel_size(path, geometry.spacing_ijk_mm[: 2 if stored.shape_kji[0] == 1 else 3])
-        hu = allocate(path, stored.shape_kji, np.int16, zeroed=False)
-        for place, slab in read_slabs(path, stored):
-            store_hu(slab, stored.slope, stored.intercept, hu[place])
-    volume = Volume(hu, geometry)
+        volume = Volume(read_hu(path, stored), geometry)
     if reason := _why_not_hu(volume):
         raise InputError(f"{path} is not a CT in Hounsfield units: {reason}. Give the CT itself.")
     return volume
@@ -66,6 +63,8 @@ def is_voxel_file(path: Path) -> bool:
 
 def _why_not_hu(volume: Volume) -> str | None:
     """These formats name no modality, so only what cannot be HU is refused."""
+    if volume.hu[len(volume.hu) // 2].min() < -NORMALISED_RANGE:
+        return None
     low, high = int(volume.hu.min()), int(volume.hu.max())
     if max(-low, high) <= NORMALISED_RANGE:
         return f"its values run from {low} to {high}, like a mask or a normalised image"

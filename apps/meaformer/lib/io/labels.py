@@ -24,11 +24,16 @@ _LESION_WORDS = re.compile(
     r"(?i)lesion|tumou?r|cancer|carcinoma|metasta|neoplas|nodule|mass|node|gtv|target_?\d"
     r"|(?<![a-z])(ln|mets?|hcc)(?![a-z])"
 )
+# A treatment plan also has margins (`PTV_nodes`, `GTV+5mm`) and organs less a tumour (`Lungs-GTV`).
+_OTHER_WORDS = re.compile(
+    r"(?i)(?<![a-z])[cip]tv|gtv\w*\s*\+\s*\d|margin|masseter|(-\s*i?|(minus|sub|not|excl)[\W_]*)gtv"
+    r"|(?<![a-z])(non?|minus|without|peri)[\W_]*(tumou?r|lesion|cancer)"
+)
 
 
 def names_lesion(name: str) -> bool:
     """Whether a label's name says that it is a lesion, and not an organ or a margin."""
-    return bool(_LESION_WORDS.search(name))
+    return bool(_LESION_WORDS.search(name)) and not _OTHER_WORDS.search(name)
 
 
 def origin_of(series_description: str | None, algorithm_type: str | None) -> Origin:
@@ -78,7 +83,7 @@ class Outline:
     organ: str | None = None
     origin: Origin = Origin.DRAWN
     is_lesion: bool = True
-    """False for a treatment plan's organs and margins."""
+    """False for organs, and for a treatment plan's margins."""
 
 
 @dataclass(frozen=True, eq=False)

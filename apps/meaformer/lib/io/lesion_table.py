@@ -1,12 +1,11 @@
 """The lesion table: one click a row, with its truth where there is one."""
 
 import math
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import lru_cache
+from functools import cached_property
 from pathlib import Path
-
-import numpy as np
 
 from meaformer.lib.core.errors import InputError
 from meaformer.lib.core.geometry import Floats
@@ -15,13 +14,10 @@ from meaformer.lib.core.region import Region
 from meaformer.lib.core.volume import Volume
 from meaformer.lib.io.images import read_image
 from meaformer.lib.io.masks import read_mask
+from meaformer.lib.io.spellings import NO_VALUE, YES_OR_NO
 from meaformer.lib.io.tables import Table, read_table
 
 _OPTIONAL = ("series", "node", "mask", "recist", "box", "source", "site")
-_NODE_WORDS = {
-    **dict.fromkeys(("yes", "y", "true", "1"), True),
-    **dict.fromkeys(("no", "n", "false", "0", ""), False),
-}
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,14 +48,15 @@ class BadCase:
 
 
 class LesionTable:
-    """Reads each row's files as it is reached, so that one bad row does not cost the others."""
+    """Reads each scan as its first row is reached, and gives all its rows then.
+
+    So a scan is read once however the table is sorted. One bad row does not cost the others.
+    """
 
     def __init__(self, path: Path, with_truth: bool) -> None:
         required = ("case", "image", "click", *(["patient"] if with_truth else []))
         self._table: Table = read_table(path, required, _OPTIONAL, keep_bad_rows=True)
         self._with_truth = with_truth
-        # Rows that share a scan usually follow each other.
-        self._read_image = lru_cache(maxsize=1)(read_image)
         if not len(self):
             raise InputError(f"{path} lists no lesions. Add a row for each click.")
 
@@ -68,31 +65,38 @@ class LesionTable:
 
     def __iter__(self) -> Iterator[Case | BadCase]:
         first_line: dict[str, int] = {}
+        by_scan = defaultdict(list)
         for line, cells in self._table.frame.to_dict("index").items():
-            try:
-                if line in self._table.faults:
-                    raise InputError(self._table.faults[line])
-                if first_line.setdefault(cells["case"], line) != line:
-                    raise InputError(f"Line {first_line[cells['case']]} has the same case name.")
-                yield replace(self._case(cells), line=line)
-            except (InputError, OSError) as error:
-                yield BadCase(cells["case"], line, str(error))
+            cells |= {name: "" for name in _OPTIONAL if cells[name].lower() in NO_VALUE}
+            if line not in self._table.faults:
+                first_line.setdefault(cells["case"], line)
+            by_scan[cells["image"], cells["series"]].append((line, cells))
+        for (image, series), rows in by_scan.items():
+            scan = _Scan(self._table.path_in(image), series or None)
+            for line, cells in rows:
+                try:
+                    if line in self._table.faults:
+                        raise InputError(self._table.faults[line])
+                    if cells["case"] and (first := first_line[cells["case"]]) != line:
+                        raise InputError(f"Line {first} has the same case name.")
+                    yield replace(self._case(cells, scan), line=line)
+                except (InputError, OSError) as error:
+                    yield BadCase(cells["case"], line, str(error))
 
-    def _case(self, cells: dict[str, str]) -> Case:
+    def _case(self, cells: dict[str, str], scan: "_Scan") -> Case:
         for column in ("case", "image", "click", "patient"):
             if cells.get(column) == "":
                 raise InputError(f"The {column} cell is empty.")
-        node = _NODE_WORDS.get(cells["node"].lower())
+        node = YES_OR_NO.get(cells["node"].lower() or "no")
         if node is None:
-            raise InputError(f"The node cell is {cells['node']!r}. Write yes or no.")
+            raise InputError(f"The node cell is {cells['node'][:60]!r}. Write yes or no.")
         click = parse_numbers(cells["click"], 3, "click")
-        volume = self._read_image(self._table.path_in(cells["image"]), cells["series"] or None)
         if not self._with_truth:
-            return Case(cells["case"], "", volume, click, node)
-        if not (cells["mask"] or cells["recist"] or cells["box"]):
+            return Case(cells["case"], "", scan.volume, click, node)
+        paths = [self._table.path_in(part) for part in cells["mask"].split(";") if part.strip()]
+        if not (paths or cells["recist"] or cells["box"]):
             raise InputError("The row has no truth. Give a mask, recist or box.")
-        paths = [self._table.path_in(part.strip()) for part in cells["mask"].split(";") if part]
-        masks = tuple(_clicked_region(path, volume, click) for path in paths)
+        masks = tuple(scan.clicked_region(path, click) for path in paths)
         recist, box = (
             parse_numbers(cells[column], math.prod(shape), column).reshape(shape)
             if cells[column]
@@ -100,13 +104,41 @@ class LesionTable:
             for column, shape in (("recist", (2, 2, 2)), ("box", (2, 2)))
         )
         name, patient, source, site = (cells[key] for key in ("case", "patient", "source", "site"))
-        return Case(name, patient, volume, click, node, masks, recist, box, source, site)
+        return Case(name, patient, scan.volume, click, node, masks, recist, box, source, site)
 
 
-def _clicked_region(path: Path, volume: Volume, click_ijk: Floats) -> Region:
-    """In a mask with several labels, the lesion is the one under the click."""
-    labels = read_mask(path, volume.geometry)
-    if not volume.geometry.contains_ijk(click_ijk):
-        raise InputError("The click is outside the image.")
-    clicked = labels[*np.rint(click_ijk[::-1]).astype(int)]
-    return Region.from_mask(volume.geometry, labels == clicked if clicked else labels > 0)
+class _Scan:
+    """An image and its masks, each read once, and only if a sound row asks for it."""
+
+    def __init__(self, path: Path, series: str | None) -> None:
+        self._path, self._series = path, series
+        self._regions: dict[Path, dict[int, Region]] = {}
+
+    @cached_property
+    def _read(self) -> Volume | str:
+        try:
+            return read_image(self._path, self._series)
+        except InputError as error:
+            return str(error)
+
+    @property
+    def volume(self) -> Volume:
+        if isinstance(self._read, str):
+            raise InputError(self._read)
+        return self._read
+
+    def clicked_region(self, path: Path, click_ijk: Floats) -> Region:
+        """In a mask with several labels, the lesion is the one under the click."""
+        geometry = self.volume.geometry
+        if not geometry.contains_ijk(click_ijk):
+            raise InputError("The click is outside the image.")
+        if path not in self._regions:
+            from meaformer.lib.core.pieces import labelled_regions  # It loads SciPy.
+
+            self._regions[path] = labelled_regions(read_mask(path, geometry), geometry)
+        regions = list(self._regions[path].values())
+        if len(regions) > 1:
+            regions = [region for region in regions if region.contains_ijk(click_ijk)]
+        if not regions:
+            raise InputError(f"{path} has no label under the click. Click inside the lesion.")
+        return regions[0]

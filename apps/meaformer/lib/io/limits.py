@@ -13,6 +13,8 @@ from meaformer.lib.core.errors import InputError
 MAX_VOXELS = 2**31
 MAX_SIDE = 20_000
 MAX_SLICE_PIXELS = 4096**2
+# Frames are read one at a time, and a SEG has one for each segment on each slice.
+MAX_FRAME_PIXELS = 2**35
 PIXEL_SIZES_MM = (0.01, 50.0)
 AIR_HU = -1024
 
@@ -32,6 +34,15 @@ def check_size(name: object, shape_kji: Sequence[int]) -> None:
         )
 
 
+def check_frames(name: object, count: int, shape_ji: Sequence[int]) -> None:
+    check_size(name, (min(count, 1), *shape_ji))
+    if count * math.prod(shape_ji) > MAX_FRAME_PIXELS:
+        raise InputError(
+            f"{name} claims {count:,} frames, over the limit of {MAX_FRAME_PIXELS:,} pixels in "
+            "one DICOM file. Split it."
+        )
+
+
 def check_pixel_size(name: object, sizes_mm: Collection[float]) -> None:
     smallest, largest = PIXEL_SIZES_MM
     if not all(smallest <= size <= largest for size in sizes_mm):
@@ -46,15 +57,15 @@ def allocate(
 ) -> NDArray[Any]:
     """An array that will be filled whole is quicker unzeroed: NumPy then asks for huge pages."""
     check_size(name, shape_kji)
-    try:
-        return np.zeros(shape_kji, dtype) if zeroed else np.empty(shape_kji, dtype)
-    except MemoryError:
-        raise InputError(f"{name} does not fit in this computer's memory. Crop it.") from None
+    return np.zeros(shape_kji, dtype) if zeroed else np.empty(shape_kji, dtype)
 
 
 def store_hu(stored: NDArray[Any], slope: float, intercept: float, out: NDArray[np.int16]) -> None:
     """Rescale into `out`. Values past int16 saturate, and NaN is air."""
     low, high = -(2**15), 2**15 - 1
+    if stored.dtype == np.int16 and (slope, intercept) == (1, 0):
+        out[...] = stored
+        return
     if stored.dtype.kind != "f" and slope == 1 and intercept % 1 == 0 and abs(intercept) <= high:
         shift = int(intercept)
         if low <= int(stored.min()) + shift and int(stored.max()) + shift <= high:
@@ -76,6 +87,8 @@ def refusing_damage(name: object) -> Iterator[None]:
         yield
     except (InputError, PermissionError, FileNotFoundError, ImportError):
         raise
+    except MemoryError:
+        raise InputError(f"{name} does not fit in this computer's memory. Crop it.") from None
     except Exception as error:
         raise damaged(name, f" ({type(error).__name__})") from error
 

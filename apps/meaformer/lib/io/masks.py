@@ -1,5 +1,6 @@
 """Label masks, always on their image's own grid."""
 
+from collections.abc import Sequence
 from itertools import permutations, product
 from pathlib import Path
 from typing import Any
@@ -9,12 +10,15 @@ from numpy.typing import NDArray
 
 from meaformer.lib.core.errors import InputError
 from meaformer.lib.core.geometry import Floats, Geometry
+from meaformer.lib.core.region import Region
 from meaformer.lib.io.images import is_voxel_file
 from meaformer.lib.io.limits import allocate, refusing_damage
 from meaformer.lib.io.voxel_files import encode_voxels, read_slabs, untilted_affine, write_voxels
 from meaformer.lib.io.voxel_headers import StoredVoxels, open_voxels
 
 Labels = NDArray[np.integer[Any]]
+LabelledRegions = Sequence[tuple[Region, int]]
+"""Each with its value in the mask. Where two overlap, the smaller one shows."""
 
 MAX_LABEL = 2**16 - 1
 # Headers round their spacing and origin; no voxel may move further than this for it.
@@ -35,9 +39,9 @@ def read_mask(path: str | Path, geometry: Geometry) -> Labels:
         for place, slab in read_slabs(path, stored):
             if (stored.slope, stored.intercept) != (1, 0):
                 slab = slab * stored.slope + stored.intercept
-            slab = _as_labels(path, slab)
-            labels = labels.astype(np.promote_types(labels.dtype, slab.dtype), copy=False)
-            if slab.any():  # Pages that are never written take no memory.
+            if not _is_blank(slab):  # Pages that are never written take no memory.
+                slab = _as_labels(path, slab)
+                labels = labels.astype(np.promote_types(labels.dtype, slab.dtype), copy=False)
                 labels[place] = slab
     return np.ascontiguousarray(np.flip(labels.T.transpose(order), flipped).T)
 
@@ -48,18 +52,54 @@ def write_mask(path: str | Path, array: NDArray[Any], geometry: Geometry) -> Non
     These formats hold a tilt but no uneven steps: such a mask has one slice for each of the
     image's, and a header that is exact at the first and the last.
     """
-    write_voxels(path, _checked(array, geometry), geometry)
+    slices, blank = _slices_of_array(array, geometry)
+    write_voxels(path, slices, geometry, blank)
 
 
 def encode_mask(array: NDArray[Any], geometry: Geometry, suffix: str) -> bytes:
     """The bytes that `write_mask` writes to a file whose name ends with `suffix`."""
-    return b"".join(encode_voxels(suffix, _checked(array, geometry), geometry))
+    slices, blank = _slices_of_array(array, geometry)
+    return b"".join(encode_voxels(suffix, slices, geometry, blank))
 
 
-def _checked(array: NDArray[Any], geometry: Geometry) -> Labels:
+def write_regions(path: str | Path, regions: LabelledRegions, geometry: Geometry) -> None:
+    """As `write_mask`, at a cost that follows the lesions' size and not the scan's."""
+    slices, blank = _slices_of_regions(regions, geometry)
+    write_voxels(path, slices, geometry, blank)
+
+
+def encode_regions(regions: LabelledRegions, geometry: Geometry, suffix: str) -> bytes:
+    """The bytes that `write_regions` writes to a file whose name ends with `suffix`."""
+    slices, blank = _slices_of_regions(regions, geometry)
+    return b"".join(encode_voxels(suffix, slices, geometry, blank))
+
+
+def _slices_of_array(array: NDArray[Any], geometry: Geometry) -> tuple[list[Labels], Labels]:
+    """The slices, and the one array that stands for all that are empty."""
     if array.shape != geometry.shape_kji:
         raise InputError(f"The mask has shape {array.shape}, but its image {geometry.shape_kji}.")
-    return _as_labels("The mask", array)
+    used = {
+        k: _as_labels("The mask", plane) for k, plane in enumerate(array) if not _is_blank(plane)
+    }
+    blank = np.zeros(array.shape[1:], np.result_type(np.uint8, *{x.dtype for x in used.values()}))
+    return [used.get(k, blank).astype(blank.dtype, copy=False) for k in range(len(array))], blank
+
+
+def _slices_of_regions(regions: LabelledRegions, geometry: Geometry) -> tuple[list[Labels], Labels]:
+    dtype = _as_labels("The mask", np.array([0, *(value for _, value in regions)])).dtype
+    blank = np.zeros(geometry.shape_kji[1:], dtype)
+    slices = [blank] * geometry.shape_kji[0]
+    for region, value in sorted(regions, key=lambda labelled: -labelled[0].volume_mm3):
+        for k, section in enumerate(region.voxels, region.corner_kji[0]):
+            if slices[k] is blank:
+                slices[k] = blank.copy()
+            slices[k][region.box[1:]][section] = value
+    return slices, blank
+
+
+def _is_blank(values: NDArray[Any]) -> bool:
+    """Bytes seen as booleans are searched many times faster than numbers."""
+    return not np.ascontiguousarray(values).view(bool).any()
 
 
 def _as_labels(name: object, values: NDArray[Any]) -> Labels:

@@ -17,8 +17,11 @@ from meaformer.lib.io.dicom_files import Instance
 from meaformer.lib.io.dicom_frames import Frame, frames_of
 from meaformer.lib.io.dicom_pixels import stored_frames
 from meaformer.lib.io.dicom_references import check_refers_to, slice_finder, slice_of
-from meaformer.lib.io.labels import Outline, Patch, origin_of, region_from_patches
+from meaformer.lib.io.labels import Outline, Patch, names_lesion, origin_of, region_from_patches
 from meaformer.lib.io.limits import refusing_damage
+
+# SNOMED CT's two codes, and their retired SRT forms.
+_ANATOMICAL_STRUCTURE = ("91723000", "123037004", "T-D0005", "T-D000A")
 
 
 def read_seg(dataset: Dataset, volume: Volume) -> list[Outline]:
@@ -49,14 +52,18 @@ def read_seg(dataset: Dataset, volume: Volume) -> list[Outline]:
 
 def _outline(seg: Dataset, segment: Dataset, region: Region) -> Outline:
     number, organs = segment.SegmentNumber, segment.get("AnatomicRegionSequence")
-    value = re.fullmatch(r"Label value (\d{1,5})", segment.get("SegmentDescription") or "")
+    value = re.fullmatch(r"Label value (\d{1,5})(; .*)?", segment.get("SegmentDescription") or "")
+    name = str(segment.get("SegmentLabel") or f"Segment {number}")
+    categories = segment.get("SegmentedPropertyCategoryCodeSequence") or ()
+    is_anatomy = any(code.get("CodeValue") in _ANATOMICAL_STRUCTURE for code in categories)
     return Outline(
         region,
-        str(segment.get("SegmentLabel") or f"Segment {number}"),
+        name,
         int(value[1]) if value else number,
         segment.get("TrackingUID") or None,
         organs[0].get("CodeMeaning") if organs else None,
         origin_of(seg.get("SeriesDescription"), segment.get("SegmentAlgorithmType")),
+        is_lesion=names_lesion(name) or not is_anatomy,
     )
 
 

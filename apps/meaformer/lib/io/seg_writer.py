@@ -56,7 +56,8 @@ def build_seg(
     _set_source_images(seg, source, [k for _, k in frames])
     _set_grid(seg, volume.geometry)
     seg.PixelData = _packed(frames, volume.geometry)
-    seg.SegmentsOverlap = "YES" if any(_overlap(*two) for two in combinations(regions, 2)) else "NO"
+    overlap = any(one.shared_voxels(other) for one, other in combinations(regions, 2))
+    seg.SegmentsOverlap = "YES" if overlap else "NO"
     return evidence.finished(seg, source)
 
 
@@ -104,7 +105,8 @@ def _description(number: int, labelled: LabelledLesion) -> hd.seg.SegmentDescrip
         display_color=hd.color.CIELabColor.from_rgb(*map(round, colour)),
     )
     # Segment numbers must run from 1 with no gap, so they cannot be the label values.
-    description.SegmentDescription = f"Label value {value}"
+    words = [f"Label value {value}", evidence.cautions(labelled.lesion)]
+    description.SegmentDescription = "; ".join(filter(None, words))
     return description
 
 
@@ -143,20 +145,6 @@ def _packed(frames: list[tuple[Region, int]], geometry: Geometry) -> bytes:
             plane[region.box[1:]] = region.voxels[k - region.corner_kji[0]]
         parts.append(np.packbits(pixels, bitorder="little").tobytes())
     return b"".join([*parts, bytes(sum(map(len, parts)) % 2)])
-
-
-def _overlap(one: Region, other: Region) -> bool:
-    common = [
-        (max(a.start, b.start), min(a.stop, b.stop))
-        for a, b in zip(one.box, other.box, strict=True)
-    ]
-    if any(start >= stop for start, stop in common):
-        return False
-    first, second = (
-        region.voxels[*(slice(*ends) for ends in np.subtract(common, np.c_[[*region.corner_kji]]))]
-        for region in (one, other)
-    )
-    return bool((first & second).any())
 
 
 def _decimals(numbers: ArrayLike) -> list[str]:

@@ -1,4 +1,4 @@
-"""Numbers and dates as people spell them, with every reading that a spelling allows."""
+"""Numbers, dates and answers as people spell them, with every reading that a spelling allows."""
 
 import datetime
 import math
@@ -7,6 +7,10 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 NO_VALUE = frozenset({"", "na", "n/a", "#n/a", "nan", "null", "none"})
+YES_OR_NO = {
+    **dict.fromkeys(("yes", "y", "true", "1", "1.0"), True),
+    **dict.fromkeys(("no", "n", "false", "0", "0.0"), False),
+}
 
 _GROUPERS = " '’\u00a0\u202f\u2009"
 _NUMBER = {

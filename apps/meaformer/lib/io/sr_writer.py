@@ -21,6 +21,8 @@ LONG_AXIS = Code("103339001", "SCT", "Long Axis")
 SHORT_AXIS = Code("103340004", "SCT", "Short Axis")
 
 _CT = Code("25045-6", "LN", "CT unspecified body region")
+_CAUTIONS = Code("CAUTIONS", evidence.OWN_SCHEME, "Cautions")
+_INTERVALS = Code("INTERVALS", evidence.OWN_SCHEME, "90% intervals")
 _DEVICE_UID = evidence.named_uid(evidence.PRODUCT)
 
 
@@ -87,7 +89,15 @@ def _group(
             drawn(codes.SCT.Volume, lesion.volume_mm3, codes.UCUM.CubicMillimeter, middle_mm),
         ],
     )
-    group[0].ContentSequence.append(hd.sr.TextContentItem(codes.DCM.Comment, name, "CONTAINS"))
+    intervals = "; ".join(
+        "{} {:.1f} to {:.1f} mm".format(words, *axis.interval_mm)
+        for words, axis in (("long axis", long_axis), ("short axis", short_axis))
+        if axis.interval_mm
+    )
+    texts = {codes.DCM.Comment: name, _CAUTIONS: evidence.cautions(lesion), _INTERVALS: intervals}
+    for concept, text in texts.items():
+        if text:
+            group[0].ContentSequence.append(hd.sr.TextContentItem(concept, text, "CONTAINS"))
     return group
 
 

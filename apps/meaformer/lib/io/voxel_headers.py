@@ -10,18 +10,17 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 import numpy as np
-from isal import igzip
 
 from meaformer.lib.core.errors import InputError
 from meaformer.lib.core.geometry import Floats, Shape
-from meaformer.lib.io.files import Inflated
+from meaformer.lib.io.compression import Gunzipped, Inflated
 from meaformer.lib.io.limits import check_size
 
 RAS_TO_LPS = np.diag([-1.0, -1, 1, 1])
 SUFFIXES = (".nii", ".nii.gz", ".nrrd", ".nhdr", ".mha", ".mhd")
 MAX_HEADER_BYTES = 2**20
 
-_MM_PER_UNIT = {"mm": 1, "": 1, "cm": 10, "m": 1000, "um": 1e-3, "µm": 1e-3, "microns": 1e-3}
+_MM_PER_UNIT = {"mm": 1, "cm": 10, "m": 1000, "um": 1e-3, "µm": 1e-3, "microns": 1e-3}
 _NRRD_TYPES = {
     name: code
     for code, names in {
@@ -31,7 +30,8 @@ _NRRD_TYPES = {
         "u2": "ushort,unsigned short,unsigned short int,uint16,uint16_t",
         "i4": "int,signed int,int32,int32_t",
         "u4": "uint,unsigned int,uint32,uint32_t",
-        "i8": "longlong,long long,long long int,signed long long,int64,int64_t",
+        "i8": "longlong,long long,long long int,signed long long,signed long long int,"
+        "int64,int64_t",
         "u8": "ulonglong,unsigned long long,unsigned long long int,uint64,uint64_t",
         "f4": "float",
         "f8": "double",
@@ -55,6 +55,10 @@ class StoredVoxels:
     slope: float = 1.0
     intercept: float = 0.0
 
+    @property
+    def voxel_bytes(self) -> int:
+        return math.prod(self.shape_kji) * self.dtype.itemsize
+
 
 @contextmanager
 def open_voxels(path: Path) -> Iterator[StoredVoxels]:
@@ -67,7 +71,7 @@ def open_voxels(path: Path) -> Iterator[StoredVoxels]:
         elif path.suffix.lower() in (".mha", ".mhd"):
             yield _open_metaimage(path, file, files)
         else:
-            yield _open_nifti(path, igzip.open(file) if start[:2] == b"\x1f\x8b" else file)
+            yield _open_nifti(path, Gunzipped(file) if start[:2] == b"\x1f\x8b" else file)
 
 
 def _open_nifti(path: Path, stream: Any) -> StoredVoxels:
@@ -89,12 +93,8 @@ def _open_nifti(path: Path, stream: Any) -> StoredVoxels:
     header["pixdim"][:4] = (-1 if header["pixdim"][0] < 0 else 1, *spacing)
     if header["sform_code"] > 0 and header.get_sform()[:3, :2].any():
         affine = RAS_TO_LPS @ header.get_sform()
-        pixel = np.linalg.norm(affine[:3, :2], axis=0)
-        if header["qform_code"] > 0 and not np.allclose(pixel, spacing[:2], rtol=0.01):
-            raise InputError(
-                f"{path} gives two pixel spacings: {pixel.round(3)} in its sform and "
-                f"{spacing[:2].round(3)} in its qform. Export it again with one."
-            )
+        if header["qform_code"] > 0:
+            _check_one_spacing(path, affine[:3, : 2 if shape_kji[0] == 1 else 3].T, spacing)
     elif header["qform_code"] > 0:
         affine = RAS_TO_LPS @ header.get_qform()
     else:
@@ -106,10 +106,27 @@ def _open_nifti(path: Path, stream: Any) -> StoredVoxels:
     return StoredVoxels(shape_kji, dtype, affine, stream, slope or 1.0, intercept or 0.0)
 
 
+def _check_one_spacing(path: Path, sform_steps: Floats, qform_spacing: Floats) -> None:
+    """A qform holds no tilt, so its third spacing may be the slices' distance and not the step."""
+    lengths = np.linalg.norm(sform_steps, axis=1)
+    distances = np.append(lengths[:2], abs(np.linalg.qr(sform_steps.T, "r").diagonal()[2:]))
+    stated = qform_spacing[: len(lengths)]
+    if not any(np.allclose(found, stated, rtol=0.01) for found in (lengths, distances)):
+        raise InputError(
+            f"{path} gives two pixel spacings: {lengths.round(3)} in its sform and "
+            f"{stated.round(3)} in its qform. Export it again with one."
+        )
+
+
 def _open_nrrd(path: Path, file: BinaryIO, files: ExitStack) -> StoredVoxels:
     import nrrd
 
     header = nrrd.read_header(_header_lines(file))
+    # The format allows these names with or without their space.
+    name, lines_skipped, bytes_skipped = (
+        header.get(key, header.get(key.replace(" ", "")))
+        for key in ("data file", "line skip", "byte skip")
+    )
     sizes = header["sizes"].tolist()
     if "space directions" in header:
         steps = np.array(header["space directions"], float)
@@ -118,30 +135,31 @@ def _open_nrrd(path: Path, file: BinaryIO, files: ExitStack) -> StoredVoxels:
     spatial = np.isfinite(steps).all(axis=1)
     kinds = header.get("kinds", ["domain"] * len(sizes))
     for size, kind in zip(sizes, kinds, strict=True):
-        if size > 1 and kind not in ("domain", "space", "???", "none"):
+        if size > 1 and kind.lower() not in ("domain", "space", "???", "none"):
             raise _several_values(path)
     shape_kji = _shape_kji(path, [n for n, s in zip(sizes, spatial, strict=True) if s or n > 1])
     space = header.get("space", "LPS").upper()
     letters = [word[0] for word in space.split("-")] if "-" in space else list(space)
     signs = [-1 if letters[0] == "R" else 1, -1 if letters[1] == "A" else 1, 1]
-    unit = header.get("space units", header.get("units", [""]))[0].lower()
-    if unit not in _MM_PER_UNIT:
-        raise InputError(f"{path} has its spacing in {unit!r}. Export it in millimetres.")
+    units = {unit.lower() for unit in header.get("space units", header.get("units", []))} - {""}
+    if len(units) > 1 or not units <= _MM_PER_UNIT.keys():
+        raise InputError(f"{path} has its spacing in {sorted(units)}. Export it in millimetres.")
     affine = _completed(path, shape_kji, steps[spatial], header.get("space origin", [0]))
-    affine[:3] *= np.array(signs)[:, None] * _MM_PER_UNIT[unit]
+    affine[:3] *= np.array(signs)[:, None] * _MM_PER_UNIT[min(units, default="mm")]
 
-    order = ">" if header.get("endian") == "big" else "<"
-    dtype = np.dtype(order + _NRRD_TYPES[header["type"]])
+    order = ">" if header.get("endian", "").lower() == "big" else "<"
+    dtype = np.dtype(order + _NRRD_TYPES[header["type"].lower()])
     encoding = header["encoding"].lower()
-    if encoding not in ("raw", "gzip", "gz", "bzip2", "bz2") or header.get("line skip"):
+    if encoding not in ("raw", "gzip", "gz", "bzip2", "bz2") or lines_skipped:
         raise InputError(f"{path} holds its voxels as or after text. Export it as raw or gzip.")
-    if name := header.get("data file", header.get("datafile")):
+    if name:
         file = _open_beside(path, name, files)
     stream: Any = file
     if encoding != "raw":
-        stream = igzip.open(file) if encoding.startswith("gz") else bz2.open(file)  # noqa: SIM115
-    _skip(stream, header.get("byte skip", 0), math.prod(shape_kji) * dtype.itemsize)
-    return StoredVoxels(shape_kji, dtype, affine, stream)
+        stream = Gunzipped(file) if encoding.startswith("gz") else bz2.open(file)  # noqa: SIM115
+    stored = StoredVoxels(shape_kji, dtype, affine, stream)
+    _skip(stream, bytes_skipped or 0, io.SEEK_CUR, stored.voxel_bytes)
+    return stored
 
 
 def _open_metaimage(path: Path, file: BinaryIO, files: ExitStack) -> StoredVoxels:
@@ -175,9 +193,10 @@ def _open_metaimage(path: Path, file: BinaryIO, files: ExitStack) -> StoredVoxel
         raise InputError(f"{path} holds its voxels as text. Export it as binary.")
     if header["ElementDataFile"].upper() != "LOCAL":
         file = _open_beside(path, header["ElementDataFile"], files)
-    _skip(file, int(header.get("HeaderSize", 0)), math.prod(shape_kji) * dtype.itemsize)
     stream = io.BufferedReader(Inflated(file)) if is_set("CompressedData") else file
-    return StoredVoxels(shape_kji, dtype, affine, stream)
+    stored = StoredVoxels(shape_kji, dtype, affine, stream)
+    _skip(file, int(header.get("HeaderSize", 0)), io.SEEK_SET, stored.voxel_bytes)
+    return stored
 
 
 def _header_lines(file: BinaryIO) -> Iterator[bytes]:
@@ -193,12 +212,12 @@ def _open_beside(path: Path, name: str, files: ExitStack) -> BinaryIO:
     return files.enter_context(data.open("rb"))
 
 
-def _skip(stream: Any, count: int, voxel_bytes: int) -> None:
+def _skip(stream: Any, count: int, whence: int, voxel_bytes: int) -> None:
     """Both formats write -1 for "the voxels end the file"."""
     if count == -1:
         stream.seek(-voxel_bytes, io.SEEK_END)
     elif count:
-        stream.seek(count, io.SEEK_CUR)
+        stream.seek(count, whence)
 
 
 def _shape_kji(path: Path, sizes: Any) -> Shape:
