@@ -10,7 +10,8 @@ from typing import Any
 from monailabel.interfaces.app import MONAILabelApp
 from monailabel.interfaces.tasks.strategy import Strategy
 
-from meaformer.infers.click import AxesTask, ClickTask
+from meaformer.infers.axes import AxesTask
+from meaformer.infers.click import ClickTask, LineTask
 from meaformer.infers.longitudinal import LongitudinalTask
 from meaformer.infers.task import LABELS, Task
 from meaformer.server.datastore import SiteDatastore
@@ -22,6 +23,8 @@ from meaformer.server.worker import COMMAND
 from meaformer.trainers.random_choice import RandomChoice
 from meaformer.trainers.task import Trainer
 from meaformer.trainers.uncertainty import UncertainChoice, UncertaintyScoring
+
+MOST_PASSED_OVER = 100
 
 
 class MeaFormerApp(MONAILabelApp):
@@ -43,6 +46,7 @@ class MeaFormerApp(MONAILabelApp):
         return {
             "meaformer": ClickTask(self.site, "One click outlines and measures a lesion in 3D"),
             "meaformer_slice": ClickTask(self.site, "The same, on the clicked slice alone", 2),
+            "meaformer_line": LineTask(self.site, "From two points, the ends of the long axis"),
             "meaformer_axes": AxesTask(self.site, "The clicked lesion's axes, as Slicer markups"),
             "longitudinal": LongitudinalTask(self.site),
         }
@@ -75,10 +79,14 @@ class MeaFormerApp(MONAILabelApp):
 
     def next_sample(self, request: dict[str, Any]) -> dict[str, Any]:
         strategy = _named("strategy", request.get("strategy") or "random", self._strategies)
-        if not (sample := strategy(request, self.datastore())):
-            return {}
-        self.site.prefetch(sample["id"])
-        return self.datastore().get_image_info(sample["id"]) | sample
+        for _ in range(MOST_PASSED_OVER):
+            if not (sample := strategy(request, self.datastore())):
+                return {}
+            if self.site.library.is_worth_reading(sample["id"]):
+                return self.datastore().get_image_info(sample["id"]) | sample
+        raise NotFoundError(
+            f"{MOST_PASSED_OVER} images in a row were scouts or could not be read. Ask again."
+        )
 
     def _load_sessions(self, load: bool = False) -> None:
         """Ours are in memory. The stock ones leave scans in the user's home folder."""

@@ -1,17 +1,22 @@
 """Generated patients, stored in the ways that real scans are."""
 
 import io
+import json
+import shutil
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 import pydicom
 import SimpleITK as sitk
+from pydicom.uid import generate_uid
 
 from meaformer.lib.core.volume import Volume
 from meaformer.lib.io.images import read_image
+from meaformer.lib.network.checkpoint import DESCRIPTION_FILE, SHIPPED, Checkpoint
 from meaformer.lib.phantoms.dicom import write_series
 from meaformer.lib.phantoms.patient import TrueVisit
+from meaformer.lib.training.registry import Registry
 
 OPTIONAL_TAGS = (
     "PatientBirthDate PatientSex PatientName StudyID AccessionNumber ReferringPhysicianName "
@@ -58,6 +63,27 @@ def dicom_case(visit, folder, patient_id, bare=False, **how):
         image.save_as(file)
     volume = read_image(folder)
     return Case(volume.dicom.series_uid, folder, visit, volume)
+
+
+def add_second_phase(folder):
+    """Scan the same places again, 40 HU brighter, into the same series."""
+    for file in list(folder.iterdir()):
+        image = pydicom.dcmread(file)
+        image.SOPInstanceUID = image.file_meta.MediaStorageSOPInstanceUID = generate_uid()
+        image.AcquisitionNumber, image.InstanceNumber = 2, image.InstanceNumber + 1000
+        image.RescaleIntercept += 40
+        image.save_as(file.with_name(f"late-{file.name}"))
+
+
+def promote(server, version):
+    """Put the shipped weights live under another name."""
+    folder = shutil.copytree(SHIPPED, server.workspace.with_name(version))
+    described = json.loads((folder / DESCRIPTION_FILE).read_text()) | {"version": version}
+    (folder / DESCRIPTION_FILE).write_text(json.dumps(described))
+    registry = Registry(server.workspace)
+    registry.add(Checkpoint.open(folder), {"outcome": "given"})
+    registry.use(version)
+    return registry
 
 
 def voxels(file):

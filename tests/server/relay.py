@@ -13,6 +13,7 @@ class Reply:
     status: int
     content_type: str
     body: bytes
+    warning: str = ""
 
 
 @dataclass
@@ -41,6 +42,8 @@ def serving(answer):
                 self.send_response(reply.status)
                 self.send_header("Content-Type", reply.content_type)
                 self.send_header("Content-Length", len(reply.body))
+                if reply.warning:
+                    self.send_header("Warning", reply.warning)
                 self.end_headers()
                 self.wfile.write(reply.body)
 

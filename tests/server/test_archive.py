@@ -1,6 +1,8 @@
 """A DICOMweb archive that pages, asks for credentials, stumbles or goes down."""
 
 import json
+from contextlib import nullcontext
+from urllib.parse import parse_qsl, urlsplit
 
 import numpy as np
 import pytest
@@ -8,10 +10,11 @@ import pytest
 from meaformer.lib.phantoms.patient import generate_patient
 from meaformer.server.errors import UpstreamError
 from meaformer.server.settings import Settings
+from meaformer.server.studies.archive import DICOM_JSON
 from meaformer.server.studies.remote import RemoteArchive
 from tests.server.cases import archived, dicom_case, refused, saved_labels
 from tests.server.harness import free_port, running_orthanc, running_server, wait_for
-from tests.server.relay import Reply, running_relay
+from tests.server.relay import Reply, running_relay, serving
 
 
 @pytest.fixture(scope="module")
@@ -99,10 +102,10 @@ def test_an_archive_that_withholds_images_gives_no_volume(behind_relay):
     case, relay, archive = behind_relay
 
     def capped(path, reply):
-        if "limit=" in path:
-            reply.body = json.dumps(
-                json.loads(reply.body)[:10] if "offset=0" in path else []
-            ).encode()
+        if "offset=0" in path or path.endswith("/metadata"):
+            reply.body = json.dumps(json.loads(reply.body)[:10]).encode()
+        elif "offset=" in path:
+            reply.body = b"[]"
         return (
             Reply(406, "text/plain", b"") if path.endswith(case.id) and "?" not in path else reply
         )
@@ -110,6 +113,76 @@ def test_an_archive_that_withholds_images_gives_no_volume(behind_relay):
     relay.change = capped
     with pytest.raises(UpstreamError, match="lists 10 of the series' 32 images"):
         archive.volume(case.study, case.id)
+
+
+def test_a_series_that_is_not_counted_is_whole_or_refused(behind_relay):
+    case, relay, archive = behind_relay
+
+    def uncounted(path, reply):
+        if "?" in path:
+            found = (
+                json.loads(reply.body)[:10] if "offset" not in path or "offset=0" in path else []
+            )
+            reply.body = json.dumps([x | {"00201209": {"vr": "IS"}} for x in found]).encode()
+        elif path.endswith(partial):
+            reply.status = 206
+        return reply
+
+    relay.change, partial = uncounted, case.id
+    assert np.array_equal(archive.volume(case.study, case.id).hu, case.volume.hu)
+    partial = (case.id, "/metadata")
+    with pytest.raises(UpstreamError, match="only a part"):
+        archive.volume(case.study, case.id)
+
+
+@pytest.mark.parametrize("habit", ["small pages", "no paging", "limit alone", "a cap alone"])
+def test_a_search_is_whole_or_refused(habit):
+    held = [{"0020000E": {"vr": "UI", "Value": [f"1.{n}"]}} for n in range(1100)]
+
+    def answer(method, path, headers, body):
+        query = dict(parse_qsl(urlsplit(path).query))
+        offset, limit = int(query.get("offset", 0)), int(query.get("limit", len(held)))
+        if habit == "small pages" and limit > 200:
+            return Reply(400, "text/plain", b"")
+        page = {
+            "small pages": held[offset:][:limit],
+            "no paging": held,
+            "limit alone": held[:limit],
+            "a cap alone": held[:100],
+        }[habit]
+        more = '299 pacs: "There are additional results that can be requested"'
+        if not page:
+            return Reply(204, "", b"")
+        return Reply(200, DICOM_JSON, json.dumps(page).encode(), more * (len(page) < len(held)))
+
+    with serving(answer) as url:
+        archive = RemoteArchive(Settings(url))
+        if habit == "a cap alone":
+            assert "additional results" in archive.get("series", "", DICOM_JSON, "").warning
+            with pytest.raises(UpstreamError, match="ignores offset"):
+                archive.series({})
+        else:
+            assert archive.series({}) == held
+
+
+@pytest.mark.parametrize(
+    ("status", "stored", "reasons", "refusal"),
+    [
+        (202, 2, [], None),
+        (409, 0, [45070, 0x0111], None),
+        (202, 1, [0xA700], "stored 1 of 2"),
+        (202, 0, [], "stored 0 of 2"),
+        (409, 0, [0x0122, 0x0122], "stored 0 of 2"),
+    ],
+)
+def test_a_save_counts_as_sent_only_if_each_object_is_there(status, stored, reasons, refusal):
+    failed = [{"00081197": {"vr": "US", "Value": [reason]}} for reason in reasons]
+    receipt = {"00081199": {"Value": [{}] * stored}, "00081198": {"Value": failed}}
+    with (
+        serving(lambda *_: Reply(status, DICOM_JSON, json.dumps(receipt).encode())) as url,
+        pytest.raises(UpstreamError, match=refusal) if refusal else nullcontext(),
+    ):
+        RemoteArchive(Settings(url)).store([b"seg", b"sr"])
 
 
 def test_a_reply_that_is_not_dicomweb_is_named_as_such(behind_relay):

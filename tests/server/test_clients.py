@@ -2,6 +2,7 @@
 
 import io
 import json
+import re
 from pathlib import Path
 
 import numpy as np
@@ -29,6 +30,7 @@ def test_info_has_what_the_clients_read(files, tmp_path):
     assert kinds == {
         "meaformer": ("deepgrow", 3),
         "meaformer_slice": ("deepgrow", 2),
+        "meaformer_line": ("deepgrow", 3),
         "meaformer_axes": ("deepgrow", 3),
         "longitudinal": ("segmentation", 3),
     }
@@ -54,6 +56,22 @@ def test_further_points_and_a_box_reach_the_measurer(files, case, measurer):
         assert {name: record[name] for name in expected} == expected
 
 
+def test_two_points_are_a_recist_line_for_the_mask_and_then_for_its_axes(files, case, measurer):
+    i, j, k = case.click("liver-shrinks")
+    ends = [[i - 8, j - 3, k], [i + 8, j + 3, k]]
+    assert "each end" in files.server.infer(case.id, "meaformer_line", foreground=ends[:1]).text
+    expected = measurer.measure(case.volume, line=ends).record()
+    for model in ("meaformer_line", "meaformer_axes"):
+        (record,) = files.server.infer(case.id, model, foreground=ends).json()["lesions"]
+        assert {name: record[name] for name in expected} == expected
+
+
+def test_a_box_left_over_from_the_last_lesion_is_not_used(files, case):
+    i, j, k = case.click("liver-shrinks")
+    params = {"roi": [i - 12, i + 12, j - 12, j + 12, k, k], "foreground": [case.click("node")]}
+    refused(files.server.infer(case.id, **params), 400, "outside the box")
+
+
 def test_a_point_on_a_second_lesion_is_not_joined_to_the_first(files, case):
     points = [case.click("lung-grows"), case.click("lung-goes")]
     refused(files.server.infer(case.id, foreground=points), 400, "Point 2 is on another lesion")
@@ -76,6 +94,7 @@ def test_one_slice_and_the_axes_as_markups(files, case, tmp_path):
     for line, axis in zip(lines, ("long", "short"), strict=True):
         ends = [point["position"] for point in line["controlPoints"]]
         assert np.allclose(ends, params["lesions"][0][f"{axis}_axis_ends_mm"], atol=0.01)
+        assert re.search(r"axis \(\d+-\d+ mm\)$", line["name"])
 
 
 def test_slicers_own_image_by_session_then_upload(folder, case, tmp_path):

@@ -1,12 +1,18 @@
 """Merges and splits, through a client that knows only label values."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
+from meaformer.infers.axes import with_markups
+from meaformer.infers.task import Answer, lesions_by_label
 from meaformer.lib.core.evolution import Finding, Status, Visit
 from meaformer.lib.core.geometry import Geometry
+from meaformer.lib.core.lesion import Flag
 from meaformer.lib.core.region import Region, union
 from meaformer.lib.measuring.masks import measure_region
+from meaformer.lib.store.offers import Offer
 from meaformer.lib.store.reads import Origin, Provenance, Read
 from meaformer.lib.tracking.lineage import links_from_pairs
 from meaformer.server.stock_reads import read_from_labels
@@ -44,7 +50,7 @@ OFFERED = read(
 
 def saved(regions):
     found = read_from_labels(
-        Visit("b", None, 2, ()), regions, {}, own=[OFFERED], earlier=[BEFORE], clicks=[]
+        Visit("b", None, 2, ()), regions, {}, own=[OFFERED], earlier=[BEFORE], offers=[]
     )
     return found, {(link.source, link.target): link.event for link in found.links}
 
@@ -60,6 +66,32 @@ def test_an_edited_fragment_is_still_measured_on_its_own():
     found, _ = saved({1: union([bar(2), bar(20, 16)]), 2: bar(40, 27)})
     lengths_mm = [finding.lesion.long_axis_mm for finding in found.measured[:2]]
     assert lengths_mm == pytest.approx([np.hypot(12, 8), np.hypot(16, 8)], abs=1)
+
+
+def test_an_answer_that_another_label_partly_hides_is_still_the_models():
+    offers = [
+        Offer(replace(measure_region(x), model_version="m"), {}) for x in (bar(2, 30), bar(20))
+    ]
+    origins = [
+        read_from_labels(
+            Visit("b", None, 2, ()), {1: first, 2: bar(20)}, {}, own=[], earlier=[], offers=offers
+        )
+        .provenance["L1"]
+        .origin
+        for first in (bar(2, 18), bar(2, 17))
+    ]
+    assert origins == [Origin.ACCEPTED, Origin.EDITED]
+
+
+def test_a_doubtful_lesion_is_named_in_the_reply_and_on_its_axes():
+    sure, unsure = OFFERED.visit.findings[0], OFFERED.visit.findings[2]
+    measurement = replace(unsure.lesion.measurement, flags=(Flag.NEEDS_REVIEW,))
+    unsure = replace(unsure, lesion=replace(unsure.lesion, measurement=measurement))
+    found = replace(OFFERED, visit=replace(OFFERED.visit, findings=(sure, unsure)))
+    answer = with_markups(Answer.of(found, GRID), lesions_by_label(found))
+    assert answer.params["review"] == ["lesion_02 (L2) is doubtful: check the outline"]
+    marked = [line["name"].startswith("REVIEW") for line in answer.markups["markups"]]
+    assert marked == [False, False, True, True]
 
 
 def test_a_reader_undoes_a_split_and_a_merge_and_adds_a_lesion():

@@ -108,7 +108,7 @@ def test_refusals_name_the_cause(panel):
     assert "no length" in panel.refusal("caliper", id="L1", ends_mm=[centre.tolist()] * 4)
     assert "64" in panel.refusal("describe", id="L1", name="x" * 65)
     assert "does not apply" in panel.refusal("mark", id="L1", verdict="gone")
-    panel.entries["L1"]["outline"]["shape_kji"] = [9000, 9000, 9000]
+    panel.entries["L1"]["outline"]["shape_kji"] = [600, 600, 600]
     assert "does not fit" in panel.refusal("refresh")
 
 

@@ -39,9 +39,7 @@ def command(
 ) -> None:
     """Serve OHIF, 3D Slicer and other MONAI Label clients."""
     if not find_spec("monailabel"):
-        raise InputError(
-            'The server is not installed. In the MeaFormer folder, run: pip install ".[server]"'
-        )
+        raise InputError('The server is not installed. Run: pip install "meaformer[server]"')
     from meaformer.server.settings import Settings
 
     conf = {

@@ -1,13 +1,12 @@
 """One lesion from the points of one label."""
 
-import dataclasses
 from collections.abc import Mapping
 from typing import Annotated, Any
 
 import numpy as np
 from pydantic import BaseModel, Field
 
-from meaformer.infers.task import LABELS, Answer, Desk, Task, lesion_record, parse
+from meaformer.infers.task import LABELS, Answer, Desk, Task, lesion_record, parse, to_review
 from meaformer.lib.core.errors import InputError
 from meaformer.lib.core.geometry import Geometry
 from meaformer.lib.core.lesion import Lesion
@@ -16,10 +15,7 @@ from meaformer.lib.measuring.measurer import Measurer
 
 MAX_POINTS = 100
 NEAR_MM = 30
-MARKUPS_SCHEMA = (
-    "https://raw.githubusercontent.com/slicer/slicer/master/Modules/Loadable/Markups/Resources/"
-    "Schema/markups-schema-v1.0.3.json#"
-)
+BOX_SLACK_MM = 5
 
 Index = Annotated[float, Field(allow_inf_nan=False, gt=-1e6, lt=1e6)]
 Points = Annotated[list[tuple[Index, Index, Index]], Field(max_length=MAX_POINTS)]
@@ -32,8 +28,17 @@ class Prompt(BaseModel):
     background: Points = []
     roi: tuple[Index, Index, Index, Index, Index, Index] | tuple[()] | None = None
     """Slicer's box: two columns, two rows and two slices."""
+    line: bool = False
+    """The first two foreground points are the ends of the long axis."""
     node: bool = False
-    label: str | None = None
+    label: str | None = Field(None, max_length=200)
+
+    @property
+    def name(self) -> str:
+        return self.label or next(iter(LABELS))
+
+    def record(self) -> dict[str, Any]:
+        return self.model_dump(mode="json", exclude_defaults=True)
 
 
 class ClickTask(Task):
@@ -41,63 +46,57 @@ class ClickTask(Task):
         super().__init__(desk, "deepgrow", dimension, description, {"node": False})
 
     def answer(self, image: str, volume: Volume, params: Mapping[str, Any]) -> Answer:
-        """Both clients expect the value 1, whichever label is being drawn."""
-        lesion = self.measure(image, volume, params)
-        if lesion is None:
-            return Answer(volume.geometry, [], {"lesions": [], "message": "Click on a lesion."})
-        record = lesion_record(str(params.get("label") or next(iter(LABELS))), lesion, 1)
-        return Answer(volume.geometry, [(lesion.region, 1)], {"lesions": [record]})
-
-    def measure(self, image: str, volume: Volume, params: Mapping[str, Any]) -> Lesion | None:
-        """None once a reader has cleared the label's points."""
         prompt = parse(Prompt, params)
+        return answer_of(volume.geometry, prompt, self.measure(image, volume, prompt))
+
+    def measure(self, image: str, volume: Volume, prompt: Prompt) -> Lesion | None:
+        """None while the label has too few points."""
         if not {"foreground", "roi"} & prompt.model_fields_set:
             raise InputError('Give the click in params, as {"foreground": [[column, row, slice]]}.')
         clicks = list(dict.fromkeys(_whole(point) for point in prompt.foreground))
-        if not clicks and not prompt.roi:
-            return None
         measurer = self.desk.measurer(image)
-        if not prompt.roi:
+        pointing: dict[str, Any] = {"click": clicks[0] if clicks else None, "include": clicks[1:]}
+        if prompt.line:
+            if len(clicks) < 2:
+                return None
+            pointing = {"line": clicks[:2], "include": clicks[2:]}
+        elif prompt.roi:
+            pointing["box"] = _box(prompt.roi, volume.geometry, clicks[:1])
+        elif clicks:
             _check_one_lesion(measurer, volume, clicks)
+        else:
+            return None
         lesion = measurer.measure(
             volume,
-            click=clicks[0] if clicks else None,
-            include=clicks[1:],
+            **pointing,
             exclude=[_whole(point) for point in prompt.background],
-            box=_box(prompt.roi, volume.geometry) if prompt.roi else None,
             node=prompt.node,
             single_slice=self.dimension == 2,
         )
-        self.desk.offer_lesion(image, lesion, prompt.model_dump(exclude_defaults=True))
+        if image:
+            self.desk.offers.add_lesion(image, lesion, prompt.record())
         return lesion
 
 
-class AxesTask(ClickTask):
-    """The same points, answered with two lines that Slicer loads as markups."""
+class LineTask(ClickTask):
+    """Slicer's module sends no markups, so a RECIST line comes as two points."""
 
     def answer(self, image: str, volume: Volume, params: Mapping[str, Any]) -> Answer:
-        answer = super().answer(image, volume, params)
-        geometry = volume.geometry
-        lines = []
-        for record in answer.params["lesions"]:
-            for axis in ("long", "short"):
-                # Slicer holds the scan on an even grid, whatever the slices' true steps.
-                ends_ijk = geometry.mm_to_ijk(record[f"{axis}_axis_ends_mm"])
-                ends_mm = ends_ijk @ geometry.affine[:3, :3].T + geometry.affine[:3, 3]
-                name = f"{record['case']} {axis} axis"
-                points = [{"position": end, "label": ""} for end in ends_mm.tolist()]
-                lines.append(
-                    {
-                        "type": "Line",
-                        "name": name,
-                        "coordinateSystem": "LPS",
-                        "coordinateUnits": "mm",
-                        "controlPoints": points,
-                        "measurements": [{"name": "length", "enabled": True}],
-                    }
-                )
-        markups = {"@schema": MARKUPS_SCHEMA, "markups": lines}
-        return dataclasses.replace(answer, markups=markups if lines else None)
+        return super().answer(image, volume, {**params, "line": True})
+
+
+def answer_of(geometry: Geometry, prompt: Prompt, lesion: Lesion | None) -> Answer:
+    """Both clients expect the value 1, whichever label is being drawn."""
+    if lesion is None:
+        words = (
+            "Place a point at each end of the long axis." if prompt.line else "Click on a lesion."
+        )
+        return Answer(geometry, [], {"lesions": [], "message": words})
+    params = {
+        "review": to_review({prompt.name: lesion}),
+        "lesions": [lesion_record(prompt.name, lesion, 1)],
+    }
+    return Answer(geometry, [(lesion.region, 1)], params)
 
 
 def _check_one_lesion(measurer: Measurer, volume: Volume, clicks: list[Any]) -> None:
@@ -124,10 +123,15 @@ def _whole(point: Any) -> tuple[int, int, int]:
     return i, j, k
 
 
-def _box(roi: tuple[float, ...], geometry: Geometry) -> Any:
+def _box(roi: tuple[float, ...], geometry: Geometry, clicks: list[Any]) -> Any:
     """Slicer's box may reach past the image, and its ends come in either order."""
     low, high = np.sort(np.reshape(roi, (3, 2)), axis=1).T
     last = np.subtract(geometry.size_ijk, 1)
     if (high < 0).any() or (low > last).any():
         raise InputError("The box lies outside the image. Place it around the lesion.")
+    # Slicer keeps sending the box after the reader has gone on to the next label.
+    for click in clicks:
+        outside_mm = (click - np.clip(click, low, high)) * geometry.spacing_ijk_mm
+        if np.linalg.norm(outside_mm) > BOX_SLACK_MM:
+            raise InputError("The first point lies outside the box. Move the box, or delete it.")
     return _whole(low.clip(0)), _whole(np.minimum(high, last))

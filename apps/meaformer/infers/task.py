@@ -8,17 +8,17 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Protocol, TypeVar
 
-import numpy as np
 from monailabel.interfaces.tasks.infer_v2 import InferTask
 from pydantic import BaseModel, ValidationError
 
 from meaformer.lib.core.errors import InputError
 from meaformer.lib.core.geometry import Geometry
-from meaformer.lib.core.lesion import Lesion
+from meaformer.lib.core.lesion import Flag, Lesion
 from meaformer.lib.core.region import Region
 from meaformer.lib.core.volume import Volume
-from meaformer.lib.io.masks import encode_mask
+from meaformer.lib.io.masks import encode_regions
 from meaformer.lib.measuring.measurer import Measurer
+from meaformer.lib.store.offers import Offers
 from meaformer.lib.store.reads import Read
 
 Params = TypeVar("Params", bound=BaseModel)
@@ -37,14 +37,13 @@ class Desk(Protocol):
     """What a task needs of the server."""
 
     scratch: Path
+    offers: Offers
 
     def volume(self, image: str) -> Volume: ...
 
     def measurer(self, image: str) -> Measurer: ...
 
     def prior_of(self, image: str) -> str | None: ...
-
-    def offer_lesion(self, image: str, lesion: Lesion, prompt: Mapping[str, Any]) -> None: ...
 
     def offer_follow_up(self, image: str, baseline: str | None) -> Read: ...
 
@@ -69,10 +68,7 @@ class Answer:
 
     def label_map(self, suffix: str) -> bytes:
         """Full-size uint8, as OHIF needs. Where regions overlap, the smaller shows."""
-        labels = np.zeros(self.geometry.shape_kji, np.uint8)
-        for region, value in sorted(self.regions, key=lambda pair: -pair[0].volume_mm3):
-            labels[region.box][region.voxels] = value
-        return encode_mask(labels, self.geometry, suffix)
+        return encode_regions(self.regions, self.geometry, suffix)
 
     def file(self, request: Mapping[str, Any], markups: bool = True) -> tuple[str, bytes]:
         """A name that no other answer has, since Slicer caches by name, and the content."""
@@ -126,6 +122,24 @@ def lesion_record(case: str, lesion: Lesion, label_value: int) -> dict[str, Any]
     return {"case": case, "status": "ok", **lesion.record(), "mask": label_value}
 
 
+def to_review(lesions: Mapping[str, Lesion]) -> list[str]:
+    """Slicer shows a reply as it is, so the doubtful lesions are also named in words."""
+    return [
+        f"{name} is {Flag.NEEDS_REVIEW.words}"
+        for name, lesion in lesions.items()
+        if Flag.NEEDS_REVIEW in lesion.flags
+    ]
+
+
+def lesions_by_label(read: Read) -> dict[str, Lesion]:
+    """Under their ids and the names that a stock client shows."""
+    return {
+        f"{x.description.name or label_name(read.provenance[x.id].label_value)} ({x.id})": x.lesion
+        for x in read.visit.findings
+        if x.lesion
+    }
+
+
 def describe(read: Read) -> dict[str, Any]:
     """A read as JSON values."""
     lesions, unmeasured, names = [], [], dict[int, str]()
@@ -158,6 +172,7 @@ def describe(read: Read) -> dict[str, Any]:
         for x in read.links
     ]
     return {
+        "review": to_review(lesions_by_label(read)),
         "lesions": lesions,
         "not_measured": unmeasured,
         "label_names": label_names,

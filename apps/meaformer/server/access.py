@@ -116,6 +116,8 @@ def _refusal(request: Request, error: Exception) -> Response:
     wants_page = request.method == "GET" and "text/html" in request.headers.get("accept", "")
     if isinstance(error, LoginError) and wants_page and path not in OPEN_PATHS:
         return RedirectResponse(f"/auth/login?{urlencode({'then': f'{path}?{query}'})}", 303)
+    if isinstance(error, MemoryError):
+        error = TooLargeError("The server has too little memory for this now. Crop the image.")
     status = status_of(error) if isinstance(error, MeaFormerError) else 500
     words = explain(error).encode(errors="replace").decode()
     challenge = {"WWW-Authenticate": "Bearer"} if status == 401 else None

@@ -3,6 +3,7 @@
 import gc
 import logging
 import secrets
+import tempfile
 import warnings
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
@@ -43,6 +44,7 @@ def create_api(app: MeaFormerApp) -> FastAPI:
         to_thread.current_default_thread_limiter().total_tokens = THREADS
         app.server_mode(True)
         app.on_init_complete()
+        tempfile.tempdir = str(site.scratch)  # Starlette spools large uploads there.
         gc.freeze()  # Or each full collection would pause a request to walk the libraries.
         yield
 

@@ -1,9 +1,11 @@
-"""Scans held in memory, so that only a series' first click waits for it."""
+"""What is held in memory so that only the first request waits for it: scans, and long lists."""
 
 import threading
-from collections.abc import Callable, Hashable
+import time
+from collections.abc import Callable, Hashable, Sized
 from concurrent.futures import Future
 from contextlib import suppress
+from typing import Generic, TypeVar
 
 from cachetools import LRUCache
 
@@ -11,6 +13,46 @@ from meaformer.lib.core.volume import Volume
 
 # A scan takes twice its size while it is read.
 MAX_LOADS_AT_ONCE = 3
+LONG_LIST = 500
+RENEWING_SHARE = 0.05
+"""Of the time, at most."""
+
+Found = TypeVar("Found", bound=Sized)
+
+
+class Listing(Generic[Found]):
+    """A short list is made afresh each time. A long one is renewed while the last is handed out."""
+
+    def __init__(self, make: Callable[[], Found]) -> None:
+        self._make, self._making = make, threading.Lock()
+        self._long: Found | None = None
+        self._renew_at = 0.0
+
+    def __call__(self) -> Found:
+        if (found := self._long) is None:
+            with self._making:
+                return self._renewed() if self._long is None else self._long
+        if time.monotonic() > self._renew_at and self._making.acquire(blocking=False):
+            threading.Thread(target=self._renew_behind, daemon=True).start()
+        return found
+
+    def forget(self) -> None:
+        self._long = None
+
+    def _renewed(self) -> Found:
+        start = time.monotonic()
+        found = self._make()
+        self._renew_at = start + (time.monotonic() - start) / RENEWING_SHARE
+        self._long = found if len(found) >= LONG_LIST else None
+        return found
+
+    def _renew_behind(self) -> None:
+        try:
+            self._renewed()
+        except Exception:  # The next caller tries again, and gets the error.
+            self.forget()
+        finally:
+            self._making.release()
 
 
 class VolumeCache:

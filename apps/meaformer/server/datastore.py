@@ -4,8 +4,6 @@ import dataclasses
 import hashlib
 import re
 import threading
-from collections import Counter
-from concurrent.futures import Future, ThreadPoolExecutor, wait
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlencode
@@ -15,22 +13,19 @@ from pydantic import BaseModel, Field
 
 from meaformer.infers.task import Answer, describe, parse
 from meaformer.lib.core.errors import InputError, MeaFormerError
-from meaformer.lib.core.geometry import Geometry
-from meaformer.lib.io.images import read_image
 from meaformer.lib.io.spellings import date_readings
 from meaformer.lib.io.voxel_files import encode_voxels
-from meaformer.lib.store.reads import FINAL, ConflictError, Read, SavedRead
-from meaformer.server.errors import NotFoundError, explain
+from meaformer.lib.store.reads import FINAL, ConflictError, SavedRead
+from meaformer.server.counting import Status
+from meaformer.server.errors import NotFoundError
 from meaformer.server.label_maps import read_label_map
 from meaformer.server.regridding import CHANGED
 from meaformer.server.site import Site
-from meaformer.server.stock_reads import read_from_labels
+from meaformer.server.stock_reads import check_one_model, read_from_labels
 from meaformer.server.studies.files import suffix_of
 from meaformer.server.studies.images import ImageInfo
-from meaformer.server.studies.uploads import check_same
+from meaformer.server.studies.uploads import check_same, read_upload
 
-STATUS_WAIT_S = 0.02
-OUTDATED_STATUS_WAIT_S = 1
 # Decoding a label takes a byte for each voxel of its image.
 MAX_DECODES_AT_ONCE = 4
 
@@ -50,10 +45,7 @@ class SiteDatastore(Datastore):
     def __init__(self, site: Site) -> None:
         self._site, self._store, self._library = site, site.store, site.library
         self._decode_turns = threading.Semaphore(MAX_DECODES_AT_ONCE)
-        self._counter = ThreadPoolExecutor(1)
-        self._counting: Future[None] | None = None
-        self._counted_revision = -1
-        self._status: dict[str, Any] = {"total": 0, "completed": 0, "label_tags": {}}
+        self._status = Status(self.count, self._store.revision)
 
     def name(self) -> str:
         return self._store.note("datastore").get("name", "MeaFormer")
@@ -68,7 +60,7 @@ class SiteDatastore(Datastore):
         self._store.update_note("datastore", {"description": description})
 
     def refresh(self) -> None:
-        """Every listing is fresh already."""
+        """Listings renew themselves."""
 
     def list_images(self) -> list[str]:
         return list(self._library.images())
@@ -78,8 +70,9 @@ class SiteDatastore(Datastore):
         return [image for image in self._library.images() if image in labelled]
 
     def get_unlabeled_images(self, label_tag: str | None = None, labels: Any = None) -> list[str]:
-        labelled = self._labelled(label_tag or FINAL)
-        return [image for image in self._library.images() if image not in labelled]
+        """Without those that have turned out to be scouts, or unreadable."""
+        labelled, images = self._labelled(label_tag or FINAL), self._library.images()
+        return [x for x, info in images.items() if x not in labelled and self._library.may_do(info)]
 
     def datalist(self) -> list[dict[str, Any]]:
         return [
@@ -89,23 +82,16 @@ class SiteDatastore(Datastore):
 
     def count(self) -> dict[str, Any]:
         images = self._library.images().keys()
-        tags = Counter(version.tag for version in self._store.current() if version.image in images)
-        tags[FINAL] = len(self._labelled(FINAL) & images)
+        tags = {x: len(self._labelled(x) & images) for x in {FINAL, *self._store.labelled_by_tag()}}
         return {
             "total": len(images),
             "completed": tags[FINAL],
-            "label_tags": +tags,
+            "label_tags": {tag: count for tag, count in tags.items() if count},
             "waiting_for_archive": len(self._store.outbox()),
         }
 
     def status(self) -> dict[str, Any]:
-        """`/info` asks each time. It gets the last count at once, unless a save has outdated it."""
-        revision, counted = self._store.revision(), self._counted_revision
-        if revision != counted or not self._counting or self._counting.done():
-            self._counted_revision = revision
-            self._counting = self._counter.submit(self._recount)
-        wait([self._counting], STATUS_WAIT_S if revision == counted else OUTDATED_STATUS_WAIT_S)
-        return self._status
+        return self._status()
 
     def json(self) -> dict[str, Any]:
         notes, labelled = self._store.notes("image:"), self._labelled(FINAL)
@@ -118,7 +104,7 @@ class SiteDatastore(Datastore):
         }
         for version in self._store.current():
             if version.image in objects:
-                label = {"ext": ".nii.gz", "info": dataclasses.asdict(version)}
+                label = {"ext": ".nii.gz", "info": vars(version)}
                 objects[version.image]["labels"][version.tag] = label
         return {"name": self.name(), "description": self.description(), "objects": objects}
 
@@ -141,7 +127,7 @@ class SiteDatastore(Datastore):
         self._store.update_note(f"image:{image_id}", _checked_info(info))
 
     def add_image(self, image_id: str, image_filename: str, image_info: dict[str, Any]) -> str:
-        volume, info = read_image(image_filename), _checked_info(image_info)
+        volume, info = read_upload(Path(image_filename)), _checked_info(image_info)
         try:
             check_same(image_id, self._site.volume(image_id), volume)
         except NotFoundError:
@@ -195,17 +181,21 @@ class SiteDatastore(Datastore):
         geometry = site.volume(image).geometry
         with self._decode_turns:
             regions = read_label_map(file, geometry)
-        offered, saved = site.offers.on(image), site.latest(image)
-        own = [read for read in (offered.follow_up, saved and saved.read) if read]
-        prior = given.baseline or (own[0].prior if own else None)
+        offered, last = site.offers.on(image, geometry), site.latest(image)
+        proposed, saved = offered.follow_up, last.read if last else None
+        if proposed and not site.history(proposed.prior):  # Its baseline has been withdrawn.
+            proposed = None
+        own = [read for read in (proposed, saved) if read]
         read = read_from_labels(
             site.blank_visit(image),
             regions,
             {label.idx: label.name for label in given.label_info or []},
-            own=[read for read in own if _lies_on(read, geometry)],
-            earlier=site.baseline_history(image, prior),
-            clicks=[x for x in list(offered.clicks) if x[0].region.geometry.same_grid(geometry)],
+            own=own,
+            earlier=site.baseline_history(image, given.baseline or (own[0].prior if own else None)),
+            offers=offered.lesions,
         )
+        if tag == FINAL:
+            check_one_model(read, saved, lambda: site.measurer(image, read.prior).version)
         return site.save(dataclasses.replace(read, reader=given.reader or ""), tag=tag)
 
     def remove_label(self, label_id: str, label_tag: str, reader: str = "") -> None:
@@ -235,16 +225,9 @@ class SiteDatastore(Datastore):
         raise _no_label(tag, *skipped)
 
     def _labelled(self, tag: str) -> set[str]:
-        if tag != FINAL:
-            return {version.image for version in self._store.current() if version.tag == tag}
-        stands = dict.fromkeys(self._library.marked(), True) | self._store.labelled()
+        marked = self._library.marked() if tag == FINAL else ()
+        stands = dict.fromkeys(marked, True) | self._store.labelled(tag)
         return {image for image, standing in stands.items() if standing}
-
-    def _recount(self) -> None:
-        try:
-            self._status = self.count()
-        except Exception as error:
-            self._status = self._status | {"error": explain(error)}
 
 
 def summary(saved: SavedRead) -> dict[str, Any]:
@@ -257,10 +240,6 @@ def summary(saved: SavedRead) -> dict[str, Any]:
         "archive_error": version.archive_error,
         "response": saved.response,
     }
-
-
-def _lies_on(read: Read, geometry: Geometry) -> bool:
-    return all(x.lesion.region.geometry.same_grid(geometry) for x in read.measured[:1] if x.lesion)
 
 
 def _no_label(tag: str, *reasons: str) -> NotFoundError:
@@ -288,7 +267,7 @@ def _described(info: ImageInfo) -> dict[str, Any]:
             "Modality": "CT",
             "PatientID": info.patient,
             "StudyInstanceUID": info.study_uid,
-            "SeriesInstanceUID": info.id,
+            "SeriesInstanceUID": info.series_uid,
             "SeriesDescription": info.description,
             "StudyDate": f"{info.date:%Y%m%d}" if info.date else "",
             "StudyTime": info.time,

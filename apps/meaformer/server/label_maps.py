@@ -1,5 +1,7 @@
 """Label maps as clients send them and the regions in them."""
 
+import math
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -10,6 +12,9 @@ from meaformer.lib.core.geometry import Geometry
 from meaformer.lib.core.region import Region
 from meaformer.lib.io.masks import Labels, read_mask
 from meaformer.lib.store.reads import MAX_LABEL_VALUE
+from meaformer.server.errors import TooLargeError
+
+MAX_BOXED_VOXELS = 2**28
 
 
 def read_label_map(file: Path, geometry: Geometry) -> dict[int, Region]:
@@ -33,11 +38,21 @@ def regions_by_value(labels: Labels, geometry: Geometry) -> dict[int, Region]:
     if not used.size:
         return {}
     slab, start = labels[used[0] : used[-1] + 1], (used[0], 0, 0)
+    boxes = {value: box for value, box in enumerate(ndimage.find_objects(slab), 1) if box}
+    check_boxes(slab[box].shape for box in boxes.values())
     return {
         value: Region.from_mask(geometry, slab[box] == value, _corner(box) + start)
-        for value, box in enumerate(ndimage.find_objects(slab), 1)
-        if box
+        for value, box in boxes.items()
     }
+
+
+def check_boxes(shapes: Iterable[Sequence[int]]) -> None:
+    """A few bytes can describe many outlines that each span the scan."""
+    if sum(map(math.prod, shapes)) > MAX_BOXED_VOXELS:
+        raise TooLargeError(
+            f"The boxes around the outlines hold over the limit of {MAX_BOXED_VOXELS:,} voxels. "
+            "Give each lesion a label of its own, and leave out organs."
+        )
 
 
 def same_voxels(one: Region, other: Region) -> bool:

@@ -14,8 +14,9 @@ from meaformer.lib.io.images import read_image
 from meaformer.lib.io.spellings import date_readings
 from meaformer.lib.store.store import Store
 from meaformer.server.cache import VolumeCache
+from meaformer.server.errors import UpstreamError
 from meaformer.server.settings import Settings
-from meaformer.server.studies.archive import Archive
+from meaformer.server.studies.archive import Archive, text
 from meaformer.server.studies.dicom import DicomStudies
 from meaformer.server.studies.files import LABEL_FOLDERS, FileStudies, suffix_of, visible_files
 from meaformer.server.studies.folder import FolderArchive
@@ -24,6 +25,8 @@ from meaformer.server.studies.remote import RemoteArchive
 from meaformer.server.studies.uploads import Uploads
 
 MAX_PREFETCHES = 4
+FEWEST_SLICES = 3
+AXIAL_COSINE = 0.7
 
 
 class Library:
@@ -38,6 +41,7 @@ class Library:
         self.uploads = Uploads(workspace, store)
         self._cache = VolumeCache(settings.cache_mb * 2**20)
         self._wanted: queue.Queue[str] = queue.Queue(MAX_PREFETCHES)
+        self._passed_over: dict[str, str] = {}
         threading.Thread(target=self._fetch_ahead, daemon=True).start()
 
     def images(self) -> dict[str, ImageInfo]:
@@ -62,6 +66,22 @@ class Library:
         with suppress(queue.Full):
             self._wanted.put_nowait(image)
 
+    def is_worth_reading(self, image: str) -> bool:
+        """Only reading it tells a volume from a scout, and its voxels are wanted next anyway."""
+        with suppress(InputError):
+            try:
+                if self._is_volume(image):
+                    return True
+            except UpstreamError:  # That is no fault of this image's.
+                return True
+        if info := self.images().get(image):
+            self._passed_over[image] = info.stamp
+        return False
+
+    def may_do(self, info: ImageInfo) -> bool:
+        """False once the image, as it is now, has proved not to be worth reading."""
+        return self._passed_over.get(info.id) != info.stamp
+
     def marked(self, calipers: bool = False) -> set[str]:
         """The images with outlines, or also with `calipers` an SR, from outside this workspace."""
         return self._studies.marked(calipers)
@@ -70,6 +90,15 @@ class Library:
         if self.uploads.image(image):
             return Marks()
         return self._studies.marks(self.image(image), self.volume(image))
+
+    def _is_volume(self, image: str) -> bool:
+        """A key slice will do where it is all that there is. Beside a scan, it is its locator."""
+        volume, study = self.volume(image), self.image(image).study_uid
+        if len(volume.hu) >= FEWEST_SLICES:
+            return True
+        beside = self.archive.series({"StudyInstanceUID": study}) if self.archive and study else []
+        is_alone = sum(text(series, "Modality") == "CT" for series in beside) <= 1
+        return is_alone and abs(volume.geometry.normal[2]) > AXIAL_COSINE
 
     def _fetch_ahead(self) -> None:
         while True:

@@ -4,7 +4,7 @@ import dataclasses
 import shutil
 import threading
 import zlib
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
@@ -12,9 +12,9 @@ from typing import TYPE_CHECKING, Any
 from meaformer.infers.models import Measurers
 from meaformer.lib.core.errors import InputError
 from meaformer.lib.core.evolution import EvolutionGraph, Visit
-from meaformer.lib.core.lesion import Lesion
 from meaformer.lib.measuring.measurer import Measurer
 from meaformer.lib.response import assess_graph
+from meaformer.lib.store.offers import Offers
 from meaformer.lib.store.reads import (
     FINAL,
     ConflictError,
@@ -29,7 +29,6 @@ from meaformer.lib.tracking.followup import FollowUp, Prior, follow_up
 from meaformer.server.errors import NotFoundError, explain
 from meaformer.server.imports import read_from_marks
 from meaformer.server.library import Library
-from meaformer.server.offers import Offers
 from meaformer.server.outbox import Outbox
 from meaformer.server.regridding import on_scan
 from meaformer.server.settings import Settings
@@ -57,10 +56,9 @@ class Site:
         self.scratch.mkdir(exist_ok=True)
         self.library = library = Library(settings, self.workspace, self.store)
         self.image, self.volume, self.prefetch = library.image, library.volume, library.prefetch
-        self.dicomweb = "/dicomweb" if library.archive else None
         self.outbox = library.archive and Outbox(self.store, library.archive, self.volume)
         self.sessions = Sessions(settings.cache_mb * 2**19)
-        self.offers = Offers()
+        self.offers = Offers(self.store.path)
         self._follow_up_turns = threading.Semaphore(MAX_FOLLOW_UPS_AT_ONCE)
 
     def start(self) -> None:
@@ -71,13 +69,16 @@ class Site:
         if self.outbox:
             threading.Thread(target=self.outbox.keep_sending, daemon=True).start()
 
-    def measurer(self, image: str, prior: str | None = None) -> Measurer:
-        """The model that has measured this patient so far, so that no update looks like growth."""
+    def measurer(self, image: str, prior: str | None = None, in_use: str | None = None) -> Measurer:
+        """The model that has measured this patient so far, so that no update looks like growth.
+
+        Until their first save that is `in_use`, the version that the unsaved read began with.
+        """
         try:
             version = self.store.model_version(self._patient(image, prior))
         except NotFoundError:  # A session's image is in no library.
             version = None
-        return self.measurers.get(version)
+        return self.measurers.get(version or in_use)
 
     def blank_visit(self, image: str) -> Visit:
         thickness_mm = self.volume(image).geometry.slice_thickness_mm
@@ -101,7 +102,7 @@ class Site:
             send=send,
         )
         if tag == FINAL:
-            self.offers.on(image).follow_up = None
+            self.offers.end_follow_up(image)
             self.app.on_save_label(image, image)
         if self.outbox and send:
             self.outbox.send(saved.version)
@@ -205,15 +206,19 @@ class Site:
             raise InputError("The baseline was saved as a follow-up of this image. Swap the two.")
         return history
 
-    def offer_lesion(self, image: str, lesion: Lesion, prompt: Mapping[str, Any]) -> None:
-        self.offers.on(image).clicks.append((lesion, prompt))
-
     def offer_follow_up(self, image: str, baseline: str | None) -> Read:
-        self.offers.on(image).follow_up = read = self.propose(image, baseline).read
+        read = self.propose(image, baseline).read
+        self.offers.add_follow_up(read, self.volume(image).geometry)
         return read
 
     def _priors(self, history: list[Read]) -> Iterator[Prior]:
+        """The last visit, then each that last measured a lesion which the later ones did not."""
+        waiting = set(history[0].provenance)
         for read in history:
+            measured = {finding.id for finding in read.measured}
+            if read is not history[0] and not measured & waiting:
+                continue
+            waiting -= measured
             saved = self.latest(read.visit.image)
             if not saved or len(saved.read.measured) < len(read.measured):
                 raise ConflictError(

@@ -6,8 +6,10 @@ changed it, is worked out from what was saved before and what the model offered.
 
 import dataclasses
 from collections import Counter
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+
+import numpy as np
+from scipy import ndimage
 
 from meaformer.infers.task import LABELS
 from meaformer.lib.core.evolution import Description, Finding, Link, Status, Visit
@@ -15,14 +17,15 @@ from meaformer.lib.core.lesion import Lesion
 from meaformer.lib.core.pieces import pieces
 from meaformer.lib.core.region import Region, union
 from meaformer.lib.measuring.masks import measure_region
-from meaformer.lib.store.reads import Origin, Provenance, Read
+from meaformer.lib.store.offers import Offer
+from meaformer.lib.store.reads import ConflictError, Origin, Provenance, Read
 from meaformer.lib.tracking.lineage import links_from_pairs, next_id
 from meaformer.server.label_maps import same_voxels
 
 Entry = tuple[Finding, Provenance]
-Click = tuple[Lesion, Mapping[str, Any]]
 
 GONE = (Status.NOT_FOUND, Status.DISAPPEARED)
+UNEDITED = (Origin.PROPOSED, Origin.ACCEPTED)
 
 
 def read_from_labels(
@@ -32,7 +35,7 @@ def read_from_labels(
     *,
     own: Sequence[Read],
     earlier: Sequence[Read],
-    clicks: Sequence[Click],
+    offers: Sequence[Offer],
 ) -> Read:
     """`own` are reads of this image, saved or offered, and `earlier` its priors; newest first."""
     used = {name for read in (*own, *earlier) for name in read.provenance}
@@ -41,8 +44,9 @@ def read_from_labels(
     for value, region in regions.items():
         family = families.get(value) or [_new(region, value, used)]
         used.add(family[0][0].id)
+        others = [other for other in regions.values() if other is not region]
         for (finding, provenance), outline in _share_out(region, family, own):
-            entry = _as_outlined(finding, provenance, outline, own, clicks)
+            entry = _as_outlined(finding, provenance, outline, others, own, offers)
             entries.append(_labelled(entry, value, names.get(value)))
     links: tuple[Link, ...] = ()
     if earlier:
@@ -54,6 +58,24 @@ def read_from_labels(
         links,
         earlier[0].visit.image if earlier else None,
     )
+
+
+def check_one_model(read: Read, saved: Read | None, current: Callable[[], str]) -> None:
+    """Two models in one visit would pass their difference on to every later sum."""
+
+    def models(of: Read) -> dict[str, str]:
+        return {
+            x.description.name or x.id: x.lesion.model_version
+            for x in of.visit.findings
+            if x.lesion and x.lesion.model_version and of.provenance[x.id].origin in UNEDITED
+        }
+
+    used, before = models(read), set(models(saved).values() if saved else ())
+    if len(set(used.values())) > 1 and not set(used.values()) <= before:
+        stale = ", ".join(name for name, model in used.items() if model != current())
+        raise ConflictError(
+            f"The model was updated during this read. Run it again on {stale}, then save."
+        )
 
 
 def _entries(read: Read) -> list[Entry]:
@@ -135,36 +157,49 @@ def _as_outlined(
     finding: Finding,
     provenance: Provenance,
     region: Region,
+    others: Sequence[Region],
     own: Sequence[Read],
-    clicks: Sequence[Click],
+    offers: Sequence[Offer],
 ) -> Entry:
     """An outline that the reader left as it was keeps the axes that it was shown with."""
     outlined = _outlined_here(finding.id, own)
+    near = [offer for offer in reversed(offers) if offer.lesion.region.shared_voxels(region)]
+    same = [offer for offer in near if same_voxels(offer.lesion.region, region)]
     for lesion, (kept, source) in outlined:
         if same_voxels(lesion.region, region):
             origin = Origin.ACCEPTED if source.origin == Origin.PROPOSED else source.origin
             return kept, dataclasses.replace(source, origin=origin)
 
     description, note = finding.description, None
-    near = [click for click in reversed(clicks) if click[0].region.shared_voxels(region)]
-    same = [click for click in near if same_voxels(click[0].region, region)]
-    prompt = (same or near)[0][1] if near else {}
+    prompt = (same or near)[0].prompt if near else {}
     if prompt.get("node"):
         description = dataclasses.replace(description, node=True)
     starts = [lesion for lesion, _ in [*near, *outlined] if lesion.region.shared_voxels(region)]
     version = next((lesion.model_version for lesion in starts if lesion.model_version), None)
-    origin = Origin.ACCEPTED if same else Origin.EDITED if version else Origin.DRAWN
+    answers = [offer.lesion for offer in near] + [
+        lesion for lesion, (_, source) in outlined if source.origin in UNEDITED
+    ]
+    unedited = any(_shows_as(answer.region, region, others) for answer in answers)
+    origin = Origin.ACCEPTED if unedited else Origin.EDITED if version else Origin.DRAWN
     if same and bool(description.node) == bool(prompt.get("node")):
-        lesion = same[0][0]
+        lesion = same[0].lesion
     else:
         lesion = measure_region(region, node=bool(description.node))
         lesion = dataclasses.replace(lesion, model_version=version)
-        if sum(1 for _ in pieces(region)) > 1:
+        if ndimage.label(region.voxels, np.ones((3, 3, 3)))[1] > 1:
             note = (
                 "The label has separate parts. The longest is measured, and all are in the volume."
             )
     finding = Finding(finding.id, Status.MEASURED, lesion.center_mm, lesion, description, note=note)
     return finding, Provenance(origin, extra={"points": prompt} if prompt else {})
+
+
+def _shows_as(answer: Region, label: Region, others: Sequence[Region]) -> bool:
+    """A label map has one value for each voxel, so other labels may hide a part of an answer."""
+    shown = answer.shared_voxels(label)
+    if shown < np.count_nonzero(label.voxels):
+        return False
+    return shown + sum(map(answer.shared_voxels, others)) == np.count_nonzero(answer.voxels)
 
 
 def _labelled(entry: Entry, value: int, name: str | None) -> Entry:

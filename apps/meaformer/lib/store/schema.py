@@ -1,15 +1,19 @@
 """The workspace's database: its tables, and connections that are safe beside other writers."""
 
 import sqlite3
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager
 from pathlib import Path
+from typing import Any
 
 from meaformer.lib.core.errors import InputError
 
 FORMAT = 1
 LOCK_WAIT_S = 60
 
+_FINDING = """id TEXT NOT NULL, origin TEXT NOT NULL, label_value INTEGER NOT NULL,
+    tracking_uid TEXT NOT NULL, model_version TEXT, status TEXT NOT NULL, long_axis_mm REAL,
+    short_axis_mm REAL, volume_mm3 REAL, details TEXT NOT NULL, mask BLOB"""
 _TABLES = [
     "CREATE TABLE grids (digest TEXT PRIMARY KEY, geometry BLOB NOT NULL)",
     """CREATE TABLE reads (
@@ -20,11 +24,8 @@ _TABLES = [
         non_targets_assessed INTEGER NOT NULL, response TEXT, UNIQUE (image, version))""",
     "CREATE INDEX reads_by_patient ON reads (patient)",
     "CREATE INDEX reads_by_tag ON reads (image, tag)",
-    """CREATE TABLE findings (
-        read INTEGER NOT NULL REFERENCES reads, id TEXT NOT NULL, origin TEXT NOT NULL,
-        label_value INTEGER NOT NULL, tracking_uid TEXT NOT NULL, model_version TEXT,
-        status TEXT NOT NULL, long_axis_mm REAL, short_axis_mm REAL, volume_mm3 REAL,
-        details TEXT NOT NULL, mask BLOB, UNIQUE (read, id))""",
+    f"""CREATE TABLE findings (
+        read INTEGER NOT NULL REFERENCES reads, {_FINDING}, UNIQUE (read, id))""",
     """CREATE TABLE links (
         read INTEGER NOT NULL REFERENCES reads, source TEXT, target TEXT, event TEXT NOT NULL,
         confidence REAL NOT NULL)""",
@@ -44,6 +45,16 @@ _TABLES = [
         for change in ("update", "delete")
     ),
 ]
+# An older MeaFormer can ignore these, so they need no format of their own.
+_ADDITIONS = [
+    "CREATE INDEX IF NOT EXISTS unsent ON outbox (read) WHERE sent = 0",
+    f"""CREATE TABLE IF NOT EXISTS offers (
+        number INTEGER PRIMARY KEY, image TEXT NOT NULL, made_at REAL NOT NULL, grid TEXT NOT NULL,
+        in_follow_up INTEGER NOT NULL, {_FINDING})""",
+    "CREATE INDEX IF NOT EXISTS offers_by_image ON offers (image)",
+    "CREATE INDEX IF NOT EXISTS offers_by_age ON offers (made_at)",
+    "CREATE TABLE IF NOT EXISTS follow_ups (image TEXT PRIMARY KEY, prior TEXT, links TEXT)",
+]
 
 
 def connect(path: Path) -> sqlite3.Connection:
@@ -62,6 +73,11 @@ def transaction(path: Path, write: bool = False) -> Iterator[sqlite3.Connection]
         yield database
 
 
+def insert(database: sqlite3.Connection, table: str, row: Mapping[str, Any]) -> int | None:
+    statement = f"INSERT INTO {table} ({', '.join(row)}) VALUES ({', '.join('?' * len(row))})"
+    return database.execute(statement, list(row.values())).lastrowid
+
+
 def open_database(path: Path) -> sqlite3.Connection:
     """Create or check the tables. Holding the result spares each transaction a checkpoint."""
     try:
@@ -76,6 +92,8 @@ def open_database(path: Path) -> sqlite3.Connection:
             if not found:
                 for statement in [*_TABLES, f"PRAGMA user_version = {FORMAT}"]:
                     database.execute(statement)
+            for statement in _ADDITIONS:
+                database.execute(statement)
         held.execute("PRAGMA journal_mode = WAL")
         held.execute("SELECT 1 FROM reads LIMIT 1").fetchall()
     except sqlite3.DatabaseError as error:

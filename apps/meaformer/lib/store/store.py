@@ -5,14 +5,16 @@ import datetime
 import hashlib
 import json
 import sqlite3
+import threading
+from collections import defaultdict
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from meaformer.lib.core.errors import InputError
-from meaformer.lib.core.evolution import Event, Link, Visit
 from meaformer.lib.store import rows
 from meaformer.lib.store.identity import identify
+from meaformer.lib.store.loading import Loader, row_to_version
 from meaformer.lib.store.reads import (
     FINAL,
     ConflictError,
@@ -24,7 +26,7 @@ from meaformer.lib.store.reads import (
     Scan,
     Version,
 )
-from meaformer.lib.store.schema import open_database, transaction
+from meaformer.lib.store.schema import insert, open_database, transaction
 
 
 class Store:
@@ -34,6 +36,9 @@ class Store:
         workspace.mkdir(mode=0o700, parents=True, exist_ok=True)
         self.path = workspace / "store.sqlite"
         self._held = open_database(self.path)
+        self._load = Loader()
+        self._standing: dict[str, dict[str, bool]] = defaultdict(dict)
+        self._standing_revision, self._lock = 0, threading.Lock()
 
     def save(
         self,
@@ -83,18 +88,18 @@ class Store:
                 "non_targets_assessed": visit.non_targets_assessed,
                 "response": response and rows.to_json(response),
             }
-            key = _insert(database, "reads", columns)
+            key = insert(database, "reads", columns)
             for finding in visit.findings:
                 row = rows.finding_to_row(finding, read.provenance[finding.id])
-                _insert(database, "findings", {"read": key, **row})
+                insert(database, "findings", {"read": key, **row})
             database.executemany(
                 "INSERT INTO links VALUES (?, ?, ?, ?, ?)",
                 [(key, x.source, x.target, x.event, float(x.confidence)) for x in read.links],
             )
             if send:
-                _insert(database, "outbox", {"read": key})
+                insert(database, "outbox", {"read": key})
             saved = database.execute("SELECT * FROM versions WHERE id = ?", [key]).fetchone()
-        return SavedRead(read, _version(saved), scan, response)
+        return SavedRead(read, row_to_version(saved), scan, response)
 
     def withdraw(self, image: str, reader: str, tag: str = FINAL) -> None:
         """Take an image's label back, as one more version."""
@@ -110,13 +115,13 @@ class Store:
     def latest(self, image: str, tag: str = FINAL) -> SavedRead | None:
         with transaction(self.path) as database:
             row = _current(database, image, tag)
-            return _load(database, row) if row else None
+            return self._load(database, row) if row else None
 
     def get(self, image: str, version: int) -> SavedRead | None:
         with transaction(self.path) as database:
             query = "SELECT * FROM versions WHERE image = ? AND version = ?"
             row = database.execute(query, [image, version]).fetchone()
-            return _load(database, row) if row else None
+            return self._load(database, row) if row else None
 
     def versions(self, image: str) -> list[Version]:
         """Every save of an image, oldest first."""
@@ -133,15 +138,21 @@ class Store:
         with transaction(self.path) as database:
             return database.execute("SELECT coalesce(max(id), 0) FROM reads").fetchone()[0]
 
-    def labelled(self) -> dict[str, bool]:
+    def labelled(self, tag: str = FINAL) -> dict[str, bool]:
         """Each image that was ever saved, and whether its label stands or was withdrawn."""
-        with transaction(self.path) as database:
-            query = "SELECT image, withdrawn FROM reads WHERE tag = ? ORDER BY id"
-            return {image: not withdrawn for image, withdrawn in database.execute(query, [FINAL])}
+        return self.labelled_by_tag().get(tag, {})
+
+    def labelled_by_tag(self) -> dict[str, dict[str, bool]]:
+        """Only the saves since the last call are read."""
+        with self._lock, transaction(self.path) as database:
+            query = "SELECT id, tag, image, withdrawn FROM reads WHERE id > ? ORDER BY id"
+            for key, tag, image, withdrawn in database.execute(query, [self._standing_revision]):
+                self._standing[tag][image], self._standing_revision = not withdrawn, key
+            return {tag: images.copy() for tag, images in self._standing.items()}
 
     def outbox(self) -> list[Version]:
         """The saves that the archive does not have yet, oldest first."""
-        return self._versions("versions WHERE sent = 0")
+        return self._versions("versions WHERE id IN (SELECT read FROM outbox WHERE sent = 0)")
 
     def record_sending(self, version: Version, error: str | None) -> None:
         with transaction(self.path, write=True) as database:
@@ -181,7 +192,8 @@ class Store:
     def notes(self, prefix: str) -> dict[str, dict[str, Any]]:
         """The notes whose subject starts with `prefix`, by the rest of their subject."""
         with transaction(self.path) as database:
-            found = database.execute("SELECT * FROM notes WHERE instr(subject, ?) = 1", [prefix])
+            query = "SELECT * FROM notes WHERE subject >= ?1 AND subject < ?1 || char(0x10FFFF)"
+            found = database.execute(query, [prefix])
             return {subject.removeprefix(prefix): json.loads(note) for subject, note in found}
 
     def update_note(self, subject: str, values: Mapping[str, Any]) -> None:
@@ -192,7 +204,7 @@ class Store:
     def _versions(self, source: str, *values: str) -> list[Version]:
         with transaction(self.path) as database:
             found = database.execute(f"SELECT * FROM {source} ORDER BY id", values)
-            return [_version(row) for row in found]
+            return [row_to_version(row) for row in found]
 
 
 def _check(read: Read, scan: Scan) -> None:
@@ -205,11 +217,6 @@ def _check(read: Read, scan: Scan) -> None:
                 f"Lesion {finding.id} was outlined on another grid than the image now has. "
                 "Open the image again."
             )
-
-
-def _insert(database: sqlite3.Connection, table: str, row: Mapping[str, Any]) -> int | None:
-    statement = f"INSERT INTO {table} ({', '.join(row)}) VALUES ({', '.join('?' * len(row))})"
-    return database.execute(statement, list(row.values())).lastrowid
 
 
 def _note(database: sqlite3.Connection, subject: str) -> dict[str, Any]:
@@ -237,48 +244,3 @@ def _identified(database: sqlite3.Connection, read: Read, tag: str) -> Read:
         earlier = identities(row) | earlier
         prior = row["prior"] if row else None
     return identify(read, earlier, identities(_current(database, read.visit.image, tag)))
-
-
-def _version(row: sqlite3.Row) -> Version:
-    return Version(
-        image=row["image"],
-        number=row["version"],
-        tag=row["tag"],
-        patient=row["patient"],
-        date=row["date"] and datetime.date.fromisoformat(row["date"]),
-        prior=row["prior"],
-        reader=row["reader"],
-        saved_at=row["saved_at"],
-        withdrawn=bool(row["withdrawn"]),
-        archived=None if row["sent"] is None else bool(row["sent"]),
-        archive_error=row["error"],
-    )
-
-
-def _load(database: sqlite3.Connection, row: sqlite3.Row) -> SavedRead:
-    def parts(table: str) -> sqlite3.Cursor:
-        return database.execute(f"SELECT * FROM {table} WHERE read = ? ORDER BY rowid", [row["id"]])
-
-    version = _version(row)
-    grid = database.execute("SELECT geometry FROM grids WHERE digest = ?", [row["grid"]])
-    geometry = rows.bytes_to_geometry(grid.fetchone()[0])
-    findings = [rows.row_to_finding(finding, geometry) for finding in parts("findings")]
-    visit = Visit(
-        version.image,
-        version.date,
-        geometry.slice_thickness_mm,
-        tuple(finding for finding, _ in findings),
-        bool(row["new_lesions_searched"]),
-        bool(row["non_targets_assessed"]),
-    )
-    links = tuple(
-        Link(1, link["source"], link["target"], Event(link["event"]), link["confidence"])
-        for link in parts("links")
-    )
-    provenance = {finding.id: provenance for finding, provenance in findings}
-    return SavedRead(
-        Read(visit, provenance, links, version.prior, version.reader),
-        version,
-        Scan(version.patient, geometry, row["fingerprint"]),
-        row["response"] and json.loads(row["response"]),
-    )

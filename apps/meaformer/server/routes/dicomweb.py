@@ -23,7 +23,7 @@ _INERT = {"Content-Security-Policy": "sandbox"}
 
 
 def router(site: Site, archive: Archive) -> APIRouter:
-    routes = APIRouter(include_in_schema=False)
+    routes = APIRouter()
 
     def read(request: Request, path: str) -> Response:
         path = path.removesuffix("/")
@@ -41,8 +41,8 @@ def router(site: Site, archive: Archive) -> APIRouter:
         return _response(await run_in_threadpool(archive.post, path, *sent, _url(request)))
 
     for root in ROOTS:
-        routes.get(f"{root}/{{path:path}}")(read)
-        routes.post(f"{root}/{{path:path}}")(store)
+        routes.get(f"{root}/{{path:path}}", include_in_schema=root == ROOTS[0])(read)
+        routes.post(f"{root}/{{path:path}}", include_in_schema=root == ROOTS[0])(store)
     return routes
 
 
@@ -58,6 +58,8 @@ def _url(request: Request) -> str:
 
 def _response(reply: Reply) -> Response:
     headers = {"Content-Type": reply.content_type, **_INERT}
+    if reply.warning:
+        headers["Warning"] = reply.warning
     if isinstance(reply.body, list):
         return Response(b"".join(reply.body), reply.status, headers)
     return StreamingResponse(reply.body, reply.status, headers)

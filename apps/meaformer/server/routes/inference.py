@@ -10,13 +10,13 @@ from urllib3 import encode_multipart_formdata
 from meaformer.infers.task import Answer, label_name
 from meaformer.lib.core.errors import InputError
 from meaformer.lib.core.volume import Volume
-from meaformer.lib.io.images import read_image
 from meaformer.lib.io.labels import LabelledLesion
 from meaformer.lib.io.seg_writer import build_seg
 from meaformer.lib.measuring.masks import measure_region
 from meaformer.server.outbox import to_bytes
 from meaformer.server.routes.forms import download, json_object, received
 from meaformer.server.site import Site
+from meaformer.server.studies.uploads import read_upload
 
 
 def router(site: Site) -> APIRouter:
@@ -24,7 +24,7 @@ def router(site: Site) -> APIRouter:
 
     def uploaded(files: list[UploadFile]) -> Volume:
         with received(files, site.scratch) as path:
-            volume = read_image(path)
+            volume = read_upload(path)
         return Volume(volume.hu, volume.geometry)
 
     @routes.get("/info", include_in_schema=False)

@@ -3,6 +3,7 @@
 import secrets
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
+from functools import cache
 from typing import Any, Protocol
 
 from pydicom import Dataset
@@ -24,13 +25,19 @@ class Reply:
     content_type: str
     body: Iterable[bytes]
     status: int = 200
+    warning: str = ""
+    """Such as that a search has more results."""
 
 
 class Archive(Protocol):
     def series(self, filters: Mapping[str, str], quick: bool = False) -> list[Attributes]:
         """All matching series, with their study's attributes. `quick` gives up at once."""
 
-    def volume(self, study: str, series: str) -> Volume: ...
+    def count(self, study: str, series: str) -> int:
+        """The series' instances, for an archive that does not state their number."""
+
+    def volume(self, study: str, image: str) -> Volume:
+        """`image` is a series' UID, or `UID:N` for one of its acquisitions."""
 
     def datasets(self, study: str, series: str) -> list[Dataset]: ...
 
@@ -45,6 +52,7 @@ class Archive(Protocol):
         """Answer a viewer's STOW-RS request."""
 
 
+@cache
 def json_key(keyword: str) -> str:
     return f"{tag_for_keyword(keyword):08X}"
 

@@ -39,7 +39,8 @@ def fetch_series(
         wait([streaming], HEAD_START_S)
         if streaming.done() and not streaming.exception() and 0 < stated_count <= len(held):
             return list(held.values())
-        return list(pool.map(fill, reversed(list_uids())))
+        uids = dict.fromkeys([*reversed(list_uids()), *held.copy()])
+        return list(pool.map(fill, uids))
     finally:
         enough.set()
         pool.shutdown(wait=False, cancel_futures=True)

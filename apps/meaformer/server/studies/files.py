@@ -11,6 +11,7 @@ from meaformer.lib.io.images import read_image
 from meaformer.lib.io.labels import Outline
 from meaformer.lib.io.masks import read_mask
 from meaformer.lib.io.voxel_headers import SUFFIXES
+from meaformer.server.cache import Listing
 from meaformer.server.label_maps import regions_by_value
 from meaformer.server.studies.images import ImageInfo, Marks, unknown_image
 
@@ -39,24 +40,21 @@ class FileStudies:
     """An image's id is its path under the folder, without the suffix. Nothing is written there."""
 
     def __init__(self, folder: Path, workspace: Path) -> None:
-        self._folder = folder
-        self._skip = (workspace, *(folder / name for name in LABEL_FOLDERS))
+        skip = (workspace, *(folder / name for name in LABEL_FOLDERS))
+        self._list = Listing(lambda: _by_id(folder, skip))
+        self._labels = Listing(lambda: _by_id(folder / "labels/final"))
+        self._infos = Listing(self._described)
         self._files: dict[str, list[Path]] = {}
 
     def images(self) -> dict[str, ImageInfo]:
-        self._files = _by_id(self._folder, self._skip)
-        images = {}
-        for image, files in self._files.items():
-            with suppress(FileNotFoundError):
-                images[image] = file_info(image, files[0])
-        return images
+        return self._infos()
 
     def image(self, image: str) -> ImageInfo:
         files = self._files.get(image)
         if not files or not all(file.exists() for file in files):
-            self._files = _by_id(self._folder, self._skip)
-            files = self._files.get(image)
-        if not files or not files[0].exists():
+            self._files = self._list()
+            files = [file for file in self._files.get(image, ()) if file.exists()]
+        if not files:
             raise unknown_image(image)
         if len(files) > 1:
             names = " and ".join(file.name for file in files)
@@ -80,8 +78,12 @@ class FileStudies:
                 marks.skipped.append(str(error))
         return marks
 
-    def _labels(self) -> dict[str, list[Path]]:
-        return _by_id(self._folder / "labels/final")
+    def _described(self) -> dict[str, ImageInfo]:
+        self._files, images = self._list(), {}
+        for image, files in self._files.items():
+            with suppress(FileNotFoundError):
+                images[image] = file_info(image, files[0])
+        return images
 
 
 def _by_id(root: Path, skip: tuple[Path, ...] = ()) -> dict[str, list[Path]]:

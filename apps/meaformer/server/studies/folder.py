@@ -4,7 +4,8 @@ import hashlib
 import io
 import json
 import re
-from collections.abc import Iterator, Mapping
+import tempfile
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from itertools import islice
 from pathlib import Path
@@ -23,6 +24,7 @@ from meaformer.lib.io.dicom_pixels import stored_frames
 from meaformer.lib.io.dicom_series import volume_from_files
 from meaformer.lib.io.files import atomic_write
 from meaformer.lib.io.limits import refusing_damage
+from meaformer.lib.store.reads import ConflictError
 from meaformer.server.errors import NotFoundError
 from meaformer.server.studies import qido
 from meaformer.server.studies.archive import (
@@ -40,19 +42,23 @@ _RESOURCE = re.compile(
     rf"(?:studies/({UID})/?)?(?:series/({UID})/?)?(?:instances/({UID})/?)?"
     r"(studies|series|instances|metadata|frames/\d{1,6}(?:,\d{1,6})*|)"
 )
+_STUDY_KEYS = ("StudyInstanceUID", "PatientID")
 
 
 class FolderArchive:
     def __init__(self, folder: Path, workspace: Path) -> None:
-        self._stored = workspace / "dicom"
+        self._stored, self._scratch = workspace / "dicom", workspace / "scratch"
         self._stored.mkdir(exist_ok=True)
         self._index = FolderIndex((self._stored, folder), workspace)
 
     def series(self, filters: Mapping[str, str], quick: bool = False) -> list[Attributes]:
-        return qido.search(self._index.series(), list(filters.items()))
+        return self._series(list(filters.items()))
 
-    def volume(self, study: str, series: str) -> Volume:
-        return volume_from_files(self._index.files(study, series).values())
+    def count(self, study: str, series: str) -> int:
+        return len(self._index.files(study, series))
+
+    def volume(self, study: str, image: str) -> Volume:
+        return volume_from_files(self._index.files(study, image.partition(":")[0]).values(), image)
 
     def datasets(self, study: str, series: str) -> list[Dataset]:
         return [_dataset(file) for file in self._index.files(study, series).values()]
@@ -61,7 +67,7 @@ class FolderArchive:
         return _metadata(list(self._index.files(study, series).values()))
 
     def store(self, files: list[bytes]) -> None:
-        self._store(files)
+        self._store(files, None)
 
     def get(self, path: str, query: str, accept: str, own_url: str) -> Reply:
         if not (match := _RESOURCE.fullmatch(path)):
@@ -69,9 +75,10 @@ class FolderArchive:
         study, series, instance, wanted = match.groups()
         filters = parse_qsl(query)
         if wanted == "studies":
-            return _json(qido.search(qido.studies_of(self._index.series()), filters))
+            members = self._index.series(*qido.narrowest(filters, _STUDY_KEYS))
+            return _json(qido.search(qido.studies_of(members), filters))
         if wanted == "series":
-            return _json(qido.search(self.series({"StudyInstanceUID": study or ""}), filters))
+            return _json(self._series([("StudyInstanceUID", study or ""), *filters]))
         files = self._files(study, series, instance)
         if wanted == "instances":
             return _json(qido.search(_metadata(files), filters))
@@ -90,36 +97,53 @@ class FolderArchive:
         with refusing_damage("The upload"):
             files = list(split_parts(content_type, [body]))
         reply = Dataset()
-        reply.ReferencedSOPSequence = self._store(files)
+        reply.ReferencedSOPSequence = self._store(files, path.partition("/")[2])
         return _json(reply.to_json_dict())
+
+    def _series(self, query: Sequence[tuple[str, str]]) -> list[Attributes]:
+        exact = qido.narrowest(query, ("SeriesInstanceUID", *_STUDY_KEYS, "Modality"))
+        return qido.search(self._index.series(*exact), query)
 
     def _files(self, study: str | None, series: str | None, instance: str | None) -> list[Path]:
         if not study:
             raise InputError("Name a study: a search of every instance in the folder is too slow.")
         uids = [series] if series else []
         uids = uids or [text(x, "SeriesInstanceUID") for x in self.series({"0020000D": study})]
-        files = {uid: file for x in uids for uid, file in self._index.files(study, x).items()}
-        return [file for uid, file in files.items() if instance in (None, uid)]
+        return [file for x in uids for file in self._index.files(study, x, instance).values()]
 
-    def _store(self, files: list[bytes]) -> list[Dataset]:
+    def _store(self, files: list[bytes], only_study: str | None) -> list[Dataset]:
         """Keep all or none. An instance that is already held is left as it is."""
-        with refusing_damage("An uploaded instance"):
-            headers = [pydicom.dcmread(io.BytesIO(x), stop_before_pixels=True) for x in files]
-            uids = [(x.StudyInstanceUID, x.SeriesInstanceUID, x.SOPInstanceUID) for x in headers]
-            references = [_reference(header) for header in headers]
-        for file, (study, series, instance) in zip(files, uids, strict=True):
-            if instance not in self._index.files(study, series):
-                folder, name = (hashlib.sha1(x.encode()).hexdigest() for x in (series, instance))
+        if not files:
+            raise InputError("The upload holds no instance. Send multipart/related DICOM.")
+        uids = [self._uids(file) for file in files]
+        if only_study and any(study != only_study for study, *_ in uids):
+            raise ConflictError("An instance belongs to another study than the address names.")
+        folders = set()
+        for file, (study, series, instance, _) in zip(files, uids, strict=True):
+            folder, name = (hashlib.sha1(x.encode()).hexdigest() for x in (series, instance))
+            if not self._index.files(study, series, instance):
+                folders.add(self._stored / folder)
                 with atomic_write(self._stored / folder / f"{name}.dcm") as draft:
                     draft.write_bytes(file)
-        self._index.refresh(now=True)
-        return references
+        self._index.take_in(folders)
+        return [_reference(instance, kind) for *_, instance, kind in uids]
+
+    def _uids(self, file: bytes) -> list[str]:
+        """As the index will read them, and within the reader's limits."""
+        with tempfile.TemporaryDirectory(dir=self._scratch) as folder:
+            (path := Path(folder, "instance")).write_bytes(file)
+            with suppress(InputError):
+                found = read_instance(path)
+                keywords = ("StudyInstance", "SeriesInstance", "SOPInstance", "SOPClass")
+                uids = [found.text(f"{x}UID") for x in keywords] if found else [""]
+                if found and not found.is_damaged and all(re.fullmatch(UID, x) for x in uids):
+                    return uids
+        raise InputError("An uploaded instance is damaged, lacks its UIDs or is past the limits.")
 
 
-def _reference(header: Dataset) -> Dataset:
+def _reference(instance: str, kind: str) -> Dataset:
     reference = Dataset()
-    reference.ReferencedSOPClassUID = header.SOPClassUID
-    reference.ReferencedSOPInstanceUID = header.SOPInstanceUID
+    reference.ReferencedSOPClassUID, reference.ReferencedSOPInstanceUID = kind, instance
     return reference
 
 

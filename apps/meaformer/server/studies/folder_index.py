@@ -5,12 +5,15 @@ import os
 import sqlite3
 import threading
 import time
+from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
 from meaformer.lib.core.errors import InputError
+from meaformer.lib.io.dicom_choice import grouped
 from meaformer.lib.io.dicom_files import Instance, read_instance
-from meaformer.server.studies.archive import Attributes, json_key
+from meaformer.server.cache import LONG_LIST, RENEWING_SHARE
+from meaformer.server.studies.archive import Attributes, json_key, text
 
 STUDY_KEYWORDS = (
     "StudyDate",
@@ -36,14 +39,17 @@ SERIES_KEYWORDS = (
 )
 # A folder this fresh may change again within its clock's tick, or hold a file still being copied.
 SETTLING_S = 2
-# Looking for changes gets at most this share of the time.
-SCANNING_SHARE = 0.05
+LOOK_AT_FOLDER_S = 2e-5
+_DESCRIBED_TAGS = {
+    int(json_key(x), 16) for x in ("SpecificCharacterSet", *STUDY_KEYWORDS, *SERIES_KEYWORDS)
+}
 _TABLES = """
     PRAGMA synchronous = OFF;
     CREATE TABLE IF NOT EXISTS files (
         folder BLOB, name BLOB, stamp TEXT, study TEXT, series TEXT, instance TEXT,
         PRIMARY KEY (folder, name));
     CREATE INDEX IF NOT EXISTS files_by_series ON files (series, study);
+    CREATE INDEX IF NOT EXISTS files_by_instance ON files (instance);
     CREATE TABLE IF NOT EXISTS series (
         series TEXT, study TEXT, attributes TEXT, PRIMARY KEY (series, study));
 """
@@ -55,14 +61,15 @@ class FolderIndex:
         self._path = workspace / "dicom-index-1.sqlite"
         self._lock, self._scanning = threading.Lock(), threading.Lock()
         self._settled: dict[Path, tuple[int, list[Path]]] = {}
-        self._folders: set[Path] | None = None
+        self._groups: dict[str, dict[str, list[Attributes]]] = {}
         self._next_scan = 0.0
         try:
             self._open()
         except sqlite3.DatabaseError:
             self._path.unlink()
             self._open()
-        self.refresh()
+        self._folders = self._folders_of("SELECT DISTINCT folder FROM files")
+        self.refresh(now=not self._is_whole)
 
     def _open(self) -> None:
         self._database = sqlite3.connect(self._path, 60, check_same_thread=False)
@@ -77,32 +84,59 @@ class FolderIndex:
             if version != self._seen_version:
                 rows = self._database.execute("SELECT * FROM series")
                 self._series = {(study, series): json.loads(x) for series, study, x in rows}
-                self._seen_version = version
+                self._seen_version, self._groups = version, {}
 
-    def series(self) -> list[Attributes]:
+    def series(self, keyword: str = "", value: str = "") -> list[Attributes]:
+        """Every series, or those whose attribute has exactly this value."""
         self.refresh()
-        return list(self._series.values())
+        if keyword == "SeriesInstanceUID" and self._is_large:
+            # It may be about to be measured, so it does not wait for its turn.
+            self.take_in(
+                self._folders_of("SELECT DISTINCT folder FROM files WHERE series = ?", value)
+            )
+        with self._lock:
+            if not keyword:
+                return list(self._series.values())
+            if keyword not in self._groups:
+                self._groups[keyword] = grouped(self._series.values(), lambda x: text(x, keyword))
+            return self._groups[keyword].get(value, [])
 
-    def files(self, study: str, series: str) -> dict[str, Path]:
+    def files(self, study: str, series: str, instance: str | None = None) -> dict[str, Path]:
         """A series' files by SOPInstanceUID. Of two copies, the older is used."""
-        rows = self._rows(
-            "SELECT instance, folder, name FROM files WHERE series = ? AND study = ? "
-            "ORDER BY rowid DESC",
-            series,
-            study,
+        # The plus sign makes SQLite look up the instance, and not go through its series.
+        where = (
+            "+series = ? AND study = ? AND instance = ?" if instance else "series = ? AND study = ?"
         )
+        query = f"SELECT instance, folder, name FROM files WHERE {where} ORDER BY rowid DESC"
+        rows = self._rows(query, series, study, *filter(None, [instance]))
         return {uid: Path(os.fsdecode(folder), os.fsdecode(name)) for uid, folder, name in rows}
 
+    def take_in(self, folders: Iterable[Path]) -> None:
+        for folder in folders:
+            with suppress(OSError):
+                self._scan(folder)
+        self._follow_other_writers()
+
     def refresh(self, now: bool = False) -> None:
-        """Take in the files that have come or gone. Only changed folders are listed."""
-        if not now and time.monotonic() < self._next_scan:
-            return
-        if not self._scanning.acquire(blocking=now):
-            return
+        """Take in the files that have come or gone. In a large tree, no request waits for this."""
+        if (now or time.monotonic() >= self._next_scan) and self._scanning.acquire(blocking=now):
+            if self._is_large and not now:
+                threading.Thread(target=self._scan_all, daemon=True).start()
+            else:
+                self._scan_all()
+
+    @property
+    def _is_whole(self) -> bool:
+        """Whether a scan has ever reached its end."""
+        return bool(self._rows("PRAGMA user_version")[0][0])
+
+    @property
+    def _is_large(self) -> bool:
+        return len(self._folders) >= LONG_LIST
+
+    def _scan_all(self) -> None:
+        """Only changed folders are listed."""
         try:
-            if self._folders is None:
-                known = self._rows("SELECT DISTINCT folder FROM files")
-                self._folders = {Path(os.fsdecode(folder)) for (folder,) in known}
             found, waiting = set(), list(self._roots)
             while waiting:
                 with suppress(OSError):
@@ -114,7 +148,9 @@ class FolderIndex:
                 self._index(folder, {})
             self._folders = found
             self._follow_other_writers()
-            self._next_scan = time.monotonic() + len(found) * 2e-5 / SCANNING_SHARE
+            if not self._is_whole:
+                self._rows("PRAGMA user_version = 1")
+            self._next_scan = time.monotonic() + len(found) * LOOK_AT_FOLDER_S / RENEWING_SHARE
         finally:
             self._scanning.release()
 
@@ -148,17 +184,16 @@ class FolderIndex:
             database.executemany("DELETE FROM files WHERE folder = ? AND name = ?", gone)
             database.executemany("REPLACE INTO files VALUES (?, ?, ?, ?, ?, ?)", added)
             touched = {row[2:4] for row in stale} | {row[3:5] for row in added}
-            listing = dict(self._series)
+            self._groups = {}
             for study, series in (uids for uids in touched if all(uids)):
-                listing.pop((study, series), None)
+                self._series.pop((study, series), None)
                 database.execute(
                     "DELETE FROM series WHERE series = ? AND study = ?", [series, study]
                 )
                 if attributes := self._describe(study, series):
-                    listing[study, series] = attributes
+                    self._series[study, series] = attributes
                     row = [series, study, json.dumps(attributes)]
                     database.execute("INSERT INTO series VALUES (?, ?, ?)", row)
-            self._series = listing
 
     def _describe(self, study: str, series: str) -> Attributes | None:
         rows = self._database.execute(
@@ -168,14 +203,14 @@ class FolderIndex:
         for folder, name, _ in rows:
             with suppress(InputError, OSError):
                 header = Instance({}, "", Path(os.fsdecode(folder), os.fsdecode(name))).header()
-                wanted = {
-                    int(json_key(keyword), 16) for keyword in STUDY_KEYWORDS + SERIES_KEYWORDS
-                }
-                for tag in header.keys() - wanted - {0x00080005}:
+                for tag in header.keys() - _DESCRIBED_TAGS:
                     del header[tag]
                 header.NumberOfSeriesRelatedInstances = len({row[2] for row in rows})
                 return header.to_json_dict(suppress_invalid_tags=True)
         return None
+
+    def _folders_of(self, query: str, *values: str) -> set[Path]:
+        return {Path(os.fsdecode(folder)) for (folder,) in self._rows(query, *values)}
 
     def _rows(self, query: str, *values: str | bytes) -> list[tuple]:
         with self._lock:

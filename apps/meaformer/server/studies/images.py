@@ -24,6 +24,11 @@ class ImageInfo:
     description: str = ""
     file: Path | None = None
 
+    @property
+    def series_uid(self) -> str:
+        """A DICOM image's id is this, or `UID:N` for one of several acquisitions in the series."""
+        return self.id.partition(":")[0]
+
 
 @dataclass(frozen=True)
 class Marks:

@@ -28,6 +28,15 @@ def search(found: Iterable[Attributes], query: Sequence[tuple[str, str]]) -> lis
     return matching[paging["offset"] :][: paging["limit"]]
 
 
+def narrowest(query: Sequence[tuple[str, str]], keywords: Sequence[str]) -> tuple[str, ...]:
+    """The first of these attributes that the query asks for by one exact value, and that value."""
+    for keyword in keywords:
+        for name, wanted in query:
+            if name in (keyword, json_key(keyword)) and wanted and not set(wanted) & set("*?,\\"):
+                return keyword, wanted.strip()
+    return ()
+
+
 def studies_of(series: Iterable[Attributes]) -> list[Attributes]:
     """The studies that these series belong to, newest first."""
     members: dict[str, list[Attributes]] = {}
@@ -64,12 +73,14 @@ def _matcher(name: str, wanted: str) -> Callable[[Attributes], bool]:
         # Two patients' ids may differ in case alone.
         if kind == "PN" or "*" in choice:
             value, choice = value.casefold(), choice.casefold()
-        if kind == "UI" or not {"*", "?"} & set(choice):
+        if kind == "UI" or not ("*" in choice or "?" in choice):
             return value == choice
         return fnmatch.fnmatchcase(value, choice.replace("[", "[[]"))
 
+    key = f"{tag:08X}"
+
     def test(item: Attributes) -> bool:
-        held = item.get(f"{tag:08X}", {}).get("Value", [])
+        held = item.get(key, {}).get("Value") or []
         texts = [x.get("Alphabetic", "") if isinstance(x, dict) else str(x) for x in held]
         return any(matches(value, choice) for value in texts for choice in choices)
 

@@ -3,19 +3,18 @@
 import io
 import json
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import suppress
 from typing import Any
-from urllib.parse import quote, unquote, urlencode
+from urllib.parse import quote, urlencode
 
 import pydicom
-import urllib3
 from pydicom import Dataset
 
-from meaformer.lib.core.errors import InputError, MeaFormerError
+from meaformer.lib.core.errors import InputError
 from meaformer.lib.core.volume import Volume
 from meaformer.lib.io.dicom_series import volume_from_datasets
 from meaformer.lib.io.limits import MAX_SIDE
-from meaformer.server.errors import UpstreamError, UpstreamRefusalError
+from meaformer.server.errors import UpstreamRefusalError
 from meaformer.server.settings import Settings
 from meaformer.server.studies.archive import (
     DICOM_JSON,
@@ -27,21 +26,15 @@ from meaformer.server.studies.archive import (
     text,
     values,
 )
+from meaformer.server.studies.connection import Connection
 from meaformer.server.studies.fetching import fetch_series
 
 PAGE_SIZE = 1000
-TIMEOUT = urllib3.Timeout(connect=5, read=60)
+SMALL_PAGE_SIZE = 200
+"""Azure's archive refuses a larger limit."""
+# Failure reasons for an instance that is there already: DIMSE's, and Azure's.
+ALREADY_STORED = (0x0111, 45070)
 QUICK_TIMEOUT_S = 1.5
-# Storing an instance twice stores it once, so every method may be repeated.
-RETRIES = urllib3.Retry(
-    total=3,
-    read=1,
-    allowed_methods=None,
-    status_forcelist=(429, 500, 502, 503, 504),
-    backoff_factor=0.1,
-    raise_on_status=False,
-    respect_retry_after_header=False,
-)
 AS_STORED = 'multipart/related; type="application/dicom"; transfer-syntax=*'
 _SERIES_FIELDS = (
     "StudyInstanceUID",
@@ -54,33 +47,25 @@ _SERIES_FIELDS = (
 
 
 class RemoteArchive:
-    """Redirects are not followed: patient data and credentials go to the named address alone."""
-
     def __init__(self, settings: Settings) -> None:
-        try:
-            url = urllib3.util.parse_url(settings.studies)
-        except ValueError:
-            url = urllib3.util.Url()
-        if not url.host:
-            raise InputError("--studies is not a usable URL. Give one like http://host/dicom-web.")
-        self.url = url._replace(auth=None).url.rstrip("/")
-        login = unquote(url.auth or "")
-        if settings.archive_user:
-            login = f"{settings.archive_user}:{settings.archive_password}"
-        self._login = urllib3.make_headers(basic_auth=login or None, basic_auth_encoding="utf-8")
-        if settings.archive_token:
-            self._login = {"authorization": f"Bearer {settings.archive_token}"}
-        self._pool = urllib3.PoolManager(maxsize=32, timeout=TIMEOUT, retries=RETRIES)
+        self._http = Connection(settings)
+        self._page_size = PAGE_SIZE
 
     def series(self, filters: Mapping[str, str], quick: bool = False) -> list[Attributes]:
         query = [*filters.items(), *(("includefield", json_key(x)) for x in _SERIES_FIELDS)]
         if "SeriesInstanceUID" in filters:
             options = {"retries": False, "timeout": QUICK_TIMEOUT_S} if quick else {}
-            return self._json(f"series?{urlencode(query)}", **options)
+            found, _ = self._search("series", query, **options)
+            return [
+                x for x in found if text(x, "SeriesInstanceUID") == filters["SeriesInstanceUID"]
+            ]
         return self._pages("series", query, ("StudyInstanceUID", "SeriesInstanceUID"))
 
-    def volume(self, study: str, series: str) -> Volume:
-        return volume_from_datasets(self.datasets(study, series))
+    def count(self, study: str, series: str) -> int:
+        return len(self._instances_listed(study, series))
+
+    def volume(self, study: str, image: str) -> Volume:
+        return volume_from_datasets(self.datasets(study, image.partition(":")[0]), image)
 
     def datasets(self, study: str, series: str) -> list[Dataset]:
         found = self.series({"StudyInstanceUID": study, "SeriesInstanceUID": series})
@@ -89,30 +74,47 @@ class RemoteArchive:
         _check_count(stated)
 
         def list_uids() -> list[str]:
-            listed = self._pages(f"{path}/instances", [], ("SOPInstanceUID",))
+            # A search may be cut short without a word. Metadata is slower, but has no pages.
+            listed = []
+            with suppress(UpstreamRefusalError):
+                listed = self._instances_listed(study, series) if stated else []
             if len(listed) < max(stated, 1):
-                raise self._failure(f"lists {len(listed)} of the series' {stated} images")
+                listed = self.metadata(study, series)
+            if len(listed) < max(stated, 1):
+                raise self._http.failure(f"lists {len(listed)} of the series' {stated} images")
             _check_count(len(listed))
             return [text(instance, "SOPInstanceUID") for instance in listed]
 
         def fetch(uid: str) -> Dataset:
             sent = list(self._instances(f"{path}/instances/{quote(uid, safe='')}"))
             if [dataset.get("SOPInstanceUID") for dataset in sent] != [uid]:
-                raise self._failure("did not send an image that it lists")
+                raise self._http.failure("did not send an image that it lists")
             return sent[0]
 
         return fetch_series(self._instances(path), stated, list_uids, fetch)
 
     def metadata(self, study: str, series: str) -> list[Attributes]:
-        return self._json(f"studies/{study}/series/{series}/metadata")
+        with self._http.naming_failures():
+            return _datasets(
+                self._http.retrieved(f"studies/{study}/series/{series}/metadata", DICOM_JSON)
+            )
 
     def store(self, files: list[bytes]) -> None:
+        """A save is sent again if its acknowledgement was lost, which some archives refuse."""
         message = join_parts(files, "application/dicom")
         headers = {"Content-Type": message.content_type, "Accept": DICOM_JSON}
-        with self._naming_failures():
-            reply = self._checked("POST", "studies", headers, body=b"".join(message.body))
-            if reply.data and values(json.loads(reply.data), "FailedSOPSequence"):
-                raise self._failure("did not store all that it was sent", UpstreamRefusalError)
+        with self._http.naming_failures():
+            reply = self._http.request("POST", "studies", headers, body=b"".join(message.body))
+            if reply.status not in (200, 202, 409):
+                raise self._http.refusal(reply.status)
+            is_json = reply.data and "json" in reply.headers.get("Content-Type", "")
+            receipt = json.loads(reply.data) if is_json else {}
+            failed = values(receipt, "FailedSOPSequence")
+            held = [x for x in failed if set(values(x, "FailureReason")) & set(ALREADY_STORED)]
+            stored = len(values(receipt, "ReferencedSOPSequence")) + len(held)
+            if stored < len(files) and (failed or reply.status != 200):
+                words = f"stored {stored} of {len(files)} objects (HTTP {reply.status})"
+                raise self._http.failure(words, UpstreamRefusalError)
 
     def get(self, path: str, query: str, accept: str, own_url: str) -> Reply:
         return self._relay("GET", f"{path}?{query}".rstrip("?"), {"Accept": accept}, own_url)
@@ -124,38 +126,66 @@ class RemoteArchive:
     def _relay(
         self, method: str, path: str, headers: dict[str, str], own_url: str, **options: Any
     ) -> Reply:
-        with self._naming_failures():
-            reply = self._request(method, path, headers, preload_content=False, **options)
+        with self._http.naming_failures():
+            reply = self._http.request(method, path, headers, preload_content=False, **options)
             if reply.status in (401, 403) or reply.status // 100 not in (2, 4):
                 reply.drain_conn()
-                raise self._refusal(reply.status)
+                raise self._http.refusal(reply.status)
             content_type = reply.headers.get("Content-Type", "application/octet-stream")
-            if "json" not in content_type:
-                return Reply(content_type, reply.stream(2**20), reply.status)
+            outcome = reply.status, reply.headers.get("Warning", "")
+            if "json" not in content_type and reply.status != 204:
+                return Reply(content_type, reply.stream(2**20), *outcome)
             # The browser has no way to the archive but through this server.
-            body = reply.data.replace(self.url.encode(), own_url.encode())
-            return Reply(content_type, [body], reply.status)
+            body = reply.data.replace(self._http.url.encode(), own_url.encode())
+            return Reply(content_type, [body], *outcome)
+
+    def _instances_listed(self, study: str, series: str) -> list[Attributes]:
+        return self._pages(f"studies/{study}/series/{series}/instances", [], ("SOPInstanceUID",))
 
     def _pages(self, path: str, query: list[Any], key: tuple[str, ...]) -> list[Attributes]:
-        """Archives cut pages short at a size of their own, so only an empty page is the end."""
+        """Archives cut pages short at a size of their own, so a short page is not the end."""
         found: dict[tuple[str, ...], Attributes] = {}
-        offset = 0
-        while True:
-            paging = [("limit", PAGE_SIZE), ("offset", offset)]
-            page = self._json(f"{path}?{urlencode(query + paging)}")
-            before, offset = len(found), offset + len(page)
-            found |= {tuple(text(item, keyword) for keyword in key): item for item in page}
-            if len(found) == before:
-                return list(found.values())
 
-    def _json(self, path: str, **options: Any) -> list[Attributes]:
-        with self._naming_failures():
-            reply = self._checked("GET", path, {"Accept": DICOM_JSON}, **options)
-            return [dict(item) for item in json.loads(reply.data or "[]")]
+        def adds(page: list[Attributes]) -> bool:
+            before = len(found)
+            found.update({tuple(text(item, keyword) for keyword in key): item for item in page})
+            return len(found) > before
+
+        page = first = self._page(path, query, 0)
+        offset = 0
+        while adds(page):
+            offset += len(page)
+            page = self._page(path, query, offset)
+        if page and len(page) >= len(first):  # It ignores the offset, so ask for all at once.
+            page, has_more = self._search(path, query)
+            if has_more:
+                raise self._http.failure(
+                    "cuts searches short and ignores offset", UpstreamRefusalError
+                )
+            adds(page)
+        return list(found.values())
+
+    def _page(self, path: str, query: list[Any], offset: int) -> list[Attributes]:
+        size = self._page_size
+        try:
+            return self._search(path, [*query, ("limit", size), ("offset", offset)])[0]
+        except UpstreamRefusalError:
+            if size == SMALL_PAGE_SIZE:
+                raise
+        self._page_size = SMALL_PAGE_SIZE
+        return self._page(path, query, offset)
+
+    def _search(self, path: str, query: list[Any], **options: Any) -> tuple[list[Attributes], bool]:
+        """The results, and whether the archive says that there are more (PS3.18, 8.3.4.4)."""
+        with self._http.naming_failures():
+            reply = self._http.get(f"{path}?{urlencode(query)}", DICOM_JSON, **options)
+            return _datasets(reply), "additional results" in reply.headers.get(
+                "Warning", ""
+            ).lower()
 
     def _instances(self, path: str) -> Iterator[Dataset]:
-        with self._naming_failures():
-            reply = self._checked("GET", path, {"Accept": AS_STORED}, preload_content=False)
+        with self._http.naming_failures():
+            reply = self._http.retrieved(path, AS_STORED, preload_content=False)
             try:
                 for file in split_parts(reply.headers["Content-Type"], reply.stream(2**20)):
                     dataset = pydicom.dcmread(io.BytesIO(file), force=True)
@@ -164,39 +194,10 @@ class RemoteArchive:
             finally:
                 reply.close()
 
-    def _checked(self, method: str, path: str, headers: dict[str, str], **options: Any) -> Any:
-        reply = self._request(method, path, headers, **options)
-        if reply.status >= 300:
-            raise self._refusal(reply.status)
-        return reply
 
-    def _request(self, method: str, path: str, headers: dict[str, str], **options: Any) -> Any:
-        url, headers = f"{self.url}/{path}", headers | self._login
-        return self._pool.urlopen(method, url, headers=headers, redirect=False, **options)
-
-    @contextmanager
-    def _naming_failures(self) -> Iterator[None]:
-        """The libraries' own messages quote URLs and replies, and so patients."""
-        try:
-            yield
-        except MeaFormerError:
-            raise
-        except urllib3.exceptions.HTTPError as error:
-            kind = type(getattr(error, "reason", None) or error).__name__
-            raise self._failure(f"cannot be reached ({kind})") from None
-        except Exception as error:
-            raise self._failure(f"sent what is not DICOMweb ({type(error).__name__})") from None
-
-    def _refusal(self, status: int) -> UpstreamError:
-        if status in (401, 403):
-            return self._failure(f"refuses this server's credentials (HTTP {status})")
-        is_final = status in (400, 405, 409, 413, 415)
-        return self._failure(
-            f"answers HTTP {status}", UpstreamRefusalError if is_final else UpstreamError
-        )
-
-    def _failure(self, what: str, kind: type[UpstreamError] = UpstreamError) -> UpstreamError:
-        return kind(f"The archive at {self.url} {what}. Check it, then try again.")
+def _datasets(reply: Any) -> list[Attributes]:
+    """A search that finds nothing may answer 204, with no body."""
+    return [dict(item) for item in json.loads(reply.data or "[]")]
 
 
 def _check_count(images: int) -> None:

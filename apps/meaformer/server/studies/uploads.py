@@ -19,6 +19,13 @@ from meaformer.server.studies.images import ImageInfo
 
 MAX_ID_LENGTH = 200
 SESSION_S = 3600
+_read_turns = threading.Semaphore(2)
+
+
+def read_upload(path: Path) -> Volume:
+    """A small file can unpack to gigabytes, so few are read at once."""
+    with _read_turns:
+        return read_image(path)
 
 
 class Uploads:

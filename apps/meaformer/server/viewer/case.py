@@ -8,10 +8,12 @@ from typing import NamedTuple
 from meaformer.lib.core.errors import InputError
 from meaformer.lib.core.evolution import EvolutionGraph, Finding, Visit
 from meaformer.lib.core.lesion import Lesion
+from meaformer.lib.measuring.measurer import Measurer
 from meaformer.lib.response import assess_graph
 from meaformer.lib.response.lineage import Counted
 from meaformer.lib.store.reads import Provenance, Read
 from meaformer.lib.tracking.lineage import links_from_pairs
+from meaformer.server.label_maps import check_boxes
 from meaformer.server.site import Site
 from meaformer.server.stock_reads import GONE
 from meaformer.server.viewer.sheet import Entry, Outline, Sheet
@@ -26,7 +28,9 @@ class Sighting(NamedTuple):
 
 
 class Case:
-    def __init__(self, site: Site, image: str, prior: str | None) -> None:
+    def __init__(self, site: Site, sheet: Sheet) -> None:
+        image, prior = sheet.image, sheet.prior
+        check_boxes(entry.outline.shape_kji for entry in sheet.entries if entry.outline)
         self.site, self.info = site, site.image(image)
         if prior and site.image(prior).patient != self.info.patient:
             raise InputError("The prior study is another patient's. Revert, and read it again.")
@@ -35,7 +39,13 @@ class Case:
         self._blank = site.blank_visit(image)
         graph = site.graph(Read(self._blank, {}, prior=prior))
         self.past = EvolutionGraph(graph.visits[:-1], graph.links)
+        models = (entry.outline.model_version for entry in sheet.entries if entry.outline)
+        self._model_in_use = next(filter(None, models), None)
         self._lesions: dict[int, tuple[Outline, Lesion]] = {}
+
+    @cached_property
+    def measurer(self) -> Measurer:
+        return self.site.measurer(self.info.id, in_use=self._model_in_use)
 
     @cached_property
     def priors(self) -> dict[str, Finding]:

@@ -1,8 +1,11 @@
 """The sheet that a reader starts from: what is saved, else proposals, else nothing."""
 
+from contextlib import suppress
 from typing import Literal, NamedTuple
 
-from meaformer.lib.store.reads import FINAL, Read, SavedRead
+from meaformer.lib.core.errors import InputError
+from meaformer.lib.io.dicom_choice import AcquisitionChoiceError
+from meaformer.lib.store.reads import FINAL, Read, SavedRead, Version
 from meaformer.server.site import Site
 from meaformer.server.studies.archive import text
 from meaformer.server.viewer.case import Case, sheet_of
@@ -20,29 +23,52 @@ class Opened(NamedTuple):
     saved: SavedRead | None
     as_saved: bool
     notices: list[str]
+    prior: str | None
+    """The study that this one would follow if it were tracked now."""
+
+
+def acquisition_to_open(site: Site, image: str) -> str:
+    """The image itself or, in a series of several acquisitions, the only one that has been read."""
+    try:
+        site.volume(image)
+    except AcquisitionChoiceError as error:
+        read = [choice for choice in error.choices if site.store.latest(choice)]
+        if len(read) != 1:
+            raise
+        return read[0]
+    return image
+
+
+def frames_of(case: Case) -> list[str] | None:
+    """The viewer shows a whole series, so it must know which images are this acquisition's."""
+    source = case.volume.dicom
+    if not source or case.info.id == case.info.series_uid:
+        return None
+    frames = source.frame_numbers or [1] * len(source.headers)
+    return [f"{x.SOPInstanceUID}/{n}" for x, n in zip(source.headers, frames, strict=True)]
 
 
 def open_sheet(site: Site, image: str, start: Start, progress: Progress) -> Opened:
-    site.volume(image)
     saved, prior = site.latest(image), site.prior_of(image)
     skipped: list[str] = []
     if saved and start == "saved":
         read = saved.read
     elif prior and start != "blank":
         progress("Loading the prior study", 0)
-        read = site.propose(image, progress=progress).read
+        read = site.propose(image, prior, progress).read
     else:
         imported = site.imported(image, skipped) if start == "imported" else None
         read = imported or Read(site.blank_visit(image), {}, prior=prior)
 
-    case, given = Case(site, image, read.prior), sheet_of(read)
+    given = sheet_of(read)
+    case = Case(site, given)
     sheet = reconciled(case, given.but(used_ids=_used_ids(site, case)))
     as_saved = bool(saved and read is saved.read and sheet.entries == given.entries)
     doubtful_first = sorted(sheet.entries, key=lambda e: not (e.pending and needs_review(sheet, e)))
     notices = [*(f"Left out: {why}" for why in skipped), *_notices(site, case, sheet, prior)]
     if start == "imported":
         notices.append("These are from another tool. Delete any that is not a lesion.")
-    return Opened(case, sheet.but(entries=tuple(doubtful_first)), saved, as_saved, notices)
+    return Opened(case, sheet.but(entries=tuple(doubtful_first)), saved, as_saved, notices, prior)
 
 
 def importable(site: Site, image: str) -> list[str]:
@@ -59,13 +85,20 @@ def saved_in_study(site: Site, study_uid: str) -> list[str]:
     archive = site.library.archive
     found = archive.series({"StudyInstanceUID": study_uid}, quick=True) if archive else []
     images = (text(series, "SeriesInstanceUID") for series in found)
-    return [image for image in images if site.store.versions(image)]
+    saved = {x.partition(":")[0] for x, stands in site.store.labelled().items() if stands}
+    return [image for image in images if image in saved]
 
 
 def _used_ids(site: Site, case: Case) -> tuple[str, ...]:
     versions = site.store.current(case.info.patient) if case.info.patient else []
     reads = (site.store.latest(version.image) for version in versions if version.tag == FINAL)
     return tuple(sorted({name for saved in reads if saved for name in saved.read.provenance}))
+
+
+def _can_be_opened(site: Site, version: Version) -> bool:
+    with suppress(InputError):
+        return bool(site.image(version.image))
+    return False
 
 
 def _notices(site: Site, case: Case, sheet: Sheet, prior: str | None) -> list[str]:
@@ -78,7 +111,12 @@ def _notices(site: Site, case: Case, sheet: Sheet, prior: str | None) -> list[st
     for version in site.store.current(case.info.patient) if case.info.patient else []:
         if version.tag != FINAL or version.image == sheet.image:
             continue
-        if version.prior == sheet.image:
+        if not _can_be_opened(site, version):
+            notices.append(
+                f"This patient's saved study of {version.date} is no longer among the studies, so "
+                "nothing is tracked from it. Put it back, and open this one again."
+            )
+        elif version.prior == sheet.image:
             notices.append(
                 f"The study of {version.date} follows on from this one. If you change anything "
                 "here, open and save that one again."

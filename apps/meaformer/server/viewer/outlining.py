@@ -13,7 +13,7 @@ from meaformer.lib.core.lesion import Caliper, Flag, Lesion
 from meaformer.lib.core.pieces import pieces
 from meaformer.lib.core.region import Region, union
 from meaformer.lib.measuring.masks import extent_flags, measure_region
-from meaformer.lib.response.lineage import names_node
+from meaformer.lib.response.lineage import is_node as said_to_be_node
 from meaformer.lib.store.reads import Origin
 from meaformer.lib.tracking.followup import SAME_LESION_OVERLAP
 from meaformer.lib.tracking.regions import shared_fraction
@@ -27,7 +27,7 @@ ADJACENT_MM = 5
 def is_node(case: Case, entry: Entry) -> bool:
     if entry.parents:
         return any(case.counted_before[parent].node for parent in entry.parents)
-    return names_node(entry.organ or "") if entry.node is None else entry.node
+    return said_to_be_node(entry.node, entry.organ)
 
 
 def overlapping(one: Region, other: Region) -> bool:
@@ -60,7 +60,7 @@ def measured(case: Case, entry: Entry, prompt: Prompt) -> Entry:
         i, j, k = np.rint(case.geometry.mm_to_ijk(point_mm)).astype(int).tolist()
         return i, j, k
 
-    lesion = case.site.measurer(case.info.id).measure(
+    lesion = case.measurer.measure(
         case.volume,
         click=prompt.click and voxel(prompt.click),
         box=prompt.box and case.geometry.mm_to_ijk(_on_one_slice(case, prompt.box)[0]),

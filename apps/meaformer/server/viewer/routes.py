@@ -9,22 +9,32 @@ from pydantic import Field
 from starlette.responses import HTMLResponse, Response, StreamingResponse
 
 from meaformer.lib.core.errors import InputError
+from meaformer.lib.io.dicom_choice import AcquisitionChoiceError
 from meaformer.lib.report.page import render_report
 from meaformer.lib.report.pictures import Window, draw_lesion, draw_site
 from meaformer.lib.response import assess_graph
 from meaformer.lib.store.reads import Version
 from meaformer.server.errors import NotFoundError
+from meaformer.server.label_maps import check_boxes
 from meaformer.server.site import Site
 from meaformer.server.viewer.actions import Action, act
 from meaformer.server.viewer.case import Case
 from meaformer.server.viewer.linking import reconciled
-from meaformer.server.viewer.opening import Start, importable, open_sheet, saved_in_study
+from meaformer.server.viewer.opening import (
+    Start,
+    acquisition_to_open,
+    frames_of,
+    importable,
+    open_sheet,
+    saved_in_study,
+)
 from meaformer.server.viewer.pages import add_pages
 from meaformer.server.viewer.progress import Progress, with_progress
 from meaformer.server.viewer.sheet import Model, Outline, Point, Sheet
 from meaformer.server.viewer.view import Json, view_of
 
 PICTURE_PIXELS = 320
+MOST_SERIES_PASSED = 20
 
 
 class Edit(Model):
@@ -42,41 +52,46 @@ class Picture(Model):
     image: str
     center_mm: Point
     side_mm: float = Field(ge=10, le=2000)
-    window: tuple[str, int, Annotated[int, Field(gt=0)]]
+    window: tuple[str, Annotated[int, Field(gt=-1e5, lt=1e5)], Annotated[int, Field(gt=0, lt=1e5)]]
     outline: Outline | None
 
 
 def add_viewer(api: FastAPI, site: Site) -> None:
     api.include_router(_router(site))
-    add_pages(api, has_dicomweb=bool(site.dicomweb))
+    add_pages(api, has_dicomweb=bool(site.library.archive))
 
 
 def _router(site: Site) -> APIRouter:
-    router = APIRouter(prefix="/reading", include_in_schema=False)
+    router = APIRouter(prefix="/reading")
 
     @router.get("/open")
     def open_(image: str, start: Start = "saved") -> StreamingResponse:
         def work(progress: Progress) -> Json:
-            case, sheet, saved, as_saved, notices = open_sheet(site, image, start, progress)
+            try:
+                chosen = acquisition_to_open(site, image)
+            except AcquisitionChoiceError as error:
+                return {"choices": error.choices}
+            case, sheet, saved, as_saved, notices, prior = open_sheet(site, chosen, start, progress)
             return {
                 "view": view_of(case, sheet),
+                "frames": frames_of(case),
                 "receipt": saved and _receipt(saved.version),
                 "as_saved": as_saved,
                 "notices": notices,
-                "importable": [] if sheet.entries else importable(site, image),
-                "has_prior": bool(site.prior_of(image)),
+                "importable": [] if sheet.entries else importable(site, chosen),
+                "has_prior": bool(prior),
             }
 
         return with_progress(work)
 
     @router.post("/edit")
     def edit(body: Edit) -> Json:
-        case = Case(site, body.sheet.image, body.sheet.prior)
+        case = Case(site, body.sheet)
         return view_of(case, *act(case, reconciled(case, body.sheet), body.action))
 
     @router.post("/save")
     def save(body: Save, request: Request) -> Json:
-        case = Case(site, body.sheet.image, body.sheet.prior)
+        case = Case(site, body.sheet)
         sheet = reconciled(case, body.sheet)
         view = view_of(case, sheet)
         # Against an empty baseline, every lesion of the next study would be new.
@@ -99,6 +114,7 @@ def _router(site: Site) -> APIRouter:
         volume, file = site.volume(body.image), io.BytesIO()
         framing = body.side_mm, PICTURE_PIXELS, Window(*body.window)
         if body.outline:
+            check_boxes([body.outline.shape_kji])
             image = draw_lesion(volume, body.outline.lesion(volume.geometry), *framing)
         else:
             image = draw_site(volume, np.array(body.center_mm), *framing)
@@ -120,11 +136,17 @@ def _router(site: Site) -> APIRouter:
 
     @router.post("/next")
     def next_case(after: Annotated[str, Body(embed=True)]) -> Json:
-        # A strategy may name the open case first, as long as that is not saved.
-        for _ in range(2):
-            image = site.app.next_sample({}).get("id")
-            if image and image != after:
-                return {"image": image, "study": site.image(image).study_uid}
+        """One series is read for each visit, so the others of a study that was read are passed."""
+        for _ in range(MOST_SERIES_PASSED):
+            if not (image := site.app.next_sample({}).get("id")):
+                break
+            info = site.image(image)
+            if (
+                info.series_uid != after
+                and info.study_uid
+                and not saved_in_study(site, info.study_uid)
+            ):
+                return {"image": info.series_uid, "study": info.study_uid}
         raise NotFoundError("There is no other unread study.")
 
     @router.get("/model")

@@ -2,21 +2,25 @@
 
 import math
 from dataclasses import asdict
-from typing import Self
+from typing import Annotated, Self
 
 import numpy as np
-from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, PositiveInt
+from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, PositiveInt, field_validator
 
 from meaformer.lib.core.errors import InputError
 from meaformer.lib.core.evolution import Description, Finding, Kind, Status
 from meaformer.lib.core.geometry import Geometry
 from meaformer.lib.core.lesion import Caliper, Flag, Lesion, Measurement
 from meaformer.lib.core.region import Region
+from meaformer.lib.io.limits import MAX_SIDE
 from meaformer.lib.store.reads import MAX_LABEL_VALUE, Origin
 
 MAX_CORRECTIONS = 100
 
-Point = tuple[float, float, float]
+Millimetres = Annotated[float, Field(gt=-1e6, lt=1e6)]
+Point = tuple[Millimetres, Millimetres, Millimetres]
+Share = Annotated[float, Field(ge=0, le=1.000001)]
+Id = Annotated[str, Field(pattern=r"^[!-~]{1,100}$")]
 
 
 def point(xyz: np.ndarray) -> Point:
@@ -25,7 +29,7 @@ def point(xyz: np.ndarray) -> Point:
 
 
 class Model(BaseModel):
-    model_config = ConfigDict(frozen=True, allow_inf_nan=False)
+    model_config = ConfigDict(frozen=True, allow_inf_nan=False, str_max_length=2000)
 
     def but(self, **changes: object) -> Self:
         return self.model_copy(update=changes)
@@ -33,7 +37,7 @@ class Model(BaseModel):
 
 class Axis(Model):
     ends_mm: tuple[Point, Point]
-    interval_mm: tuple[float, float] | None = None
+    interval_mm: tuple[Millimetres, Millimetres] | None = None
 
     @classmethod
     def of(cls, caliper: Caliper) -> Self:
@@ -51,10 +55,10 @@ class Outline(Model):
     runs: list[NonNegativeInt]
     long_axis: Axis
     short_axis: Axis
-    slice: NonNegativeInt
-    confidence: float
+    slice: int = Field(ge=0, le=MAX_SIDE)
+    confidence: Share
     flags: tuple[Flag, ...]
-    model_version: str | None
+    model_version: Id | None
 
     @classmethod
     def of(cls, lesion: Lesion) -> Self:
@@ -101,7 +105,7 @@ class Prompt(Model):
 class Entry(Model):
     """A `Finding`, with its links and how it came to be."""
 
-    id: str
+    id: Id
     status: Status
     center_mm: Point
     outline: Outline | None = None
@@ -111,9 +115,9 @@ class Entry(Model):
     node: bool | None = None
     state: str | None = None
     note: str | None = None
-    parents: tuple[str, ...] = ()
+    parents: tuple[Id, ...] = Field(default=(), max_length=MAX_LABEL_VALUE)
     """Its ids at the prior visit. Empty at baseline and for a new lesion."""
-    link_confidence: float = 1.0
+    link_confidence: Share = 1.0
     origin: Origin = Origin.ACCEPTED
     prompt: Prompt = Prompt()
     own_calipers: bool = False
@@ -160,8 +164,15 @@ class Sheet(Model):
     prior: str | None = None
     signed_off: bool = False
     entries: tuple[Entry, ...] = Field(default=(), max_length=MAX_LABEL_VALUE)
-    used_ids: tuple[str, ...] = ()
+    used_ids: tuple[Id, ...] = ()
     """Those of the patient's saved reads, later ones too. A new lesion takes none of them."""
+
+    @field_validator("entries")
+    @classmethod
+    def _distinct(cls, entries: tuple[Entry, ...]) -> tuple[Entry, ...]:
+        if len({entry.id for entry in entries}) < len(entries):
+            raise ValueError("two lesions share an id")
+        return entries
 
     def entry(self, lesion_id: str | None) -> Entry:
         for entry in self.entries:

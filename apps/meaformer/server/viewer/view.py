@@ -61,7 +61,7 @@ def view_of(case: Case, sheet: Sheet, selected: str | None = None) -> Json:
         "response": response.record(),
         "sum_words": _sum_words(response),
         "organs": ORGANS,
-        "model_version": case.site.measurer(case.info.id).version,
+        "model_version": case.measurer.version,
     }
 
 
@@ -88,7 +88,11 @@ def _prior(case: Case, name: str) -> Json:
 
 def _link(case: Case, prior: str) -> Json:
     info = case.site.image(prior)
-    return {"words": f"Prior {info.date or 'study'}", "study": info.study_uid, "image": prior}
+    return {
+        "words": f"Prior {info.date or 'study'}",
+        "study": info.study_uid,
+        "series": info.series_uid,
+    }
 
 
 def _sum_words(response: Response) -> str:
@@ -152,6 +156,8 @@ def _warnings(case: Case, sheet: Sheet, entry: Entry) -> list[str]:
         for name in entry.parents
         if (seen := case.last_seen.get(name)) and Flag.NEEDS_REVIEW in seen.lesion.flags
     ]
+    if entry.outline and entry.outline.model_version not in (None, case.measurer.version):
+        unchecked.append("Measured by another model than this patient's: measure it again")
     return [*link_doubts(sheet, entry), *worded, *unchecked]
 
 

@@ -1,7 +1,7 @@
 // Keeps one of Cornerstone's bidirectional calipers on each measured lesion.
 
 import { desk } from './desk.js';
-import { distance, frameOf, minus, planeOf, seriesIn } from './viewports.js';
+import { distance, frameOf, minus, planeOf, seriesIn, showsRead } from './viewports.js';
 
 export const CALIPER = 'MeaFormerCaliper';
 const STYLE = {
@@ -37,6 +37,7 @@ export function caliperTool() {
     filterInteractableAnnotationsForElement(element, annotations) {
       const { viewport } = window.cornerstone.getEnabledElement(element);
       const [image, plane] = [seriesIn(viewport.id), planeOf(viewport)];
+      if (!showsRead(viewport)) return [];
       return annotations.filter(({ annotationUID, data }) => {
         const { reading, lesion } = calipers.get(annotationUID) ?? {};
         const onPlane = point => Math.abs(plane.height(point)) < lesion.grid.reach_mm;

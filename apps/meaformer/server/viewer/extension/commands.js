@@ -58,7 +58,7 @@ export async function openReport() {
   const { reading } = desk;
   // Browsers open a tab only during the click, so it opens first and waits for the save.
   const tab = window.open();
-  if (await reading.save()) tab.location = api.address('reading/report', { image: reading.image });
+  if (await reading.save()) tab.location = api.address('reading/report', { image: reading.id });
   else tab.close();
 }
 
@@ -67,8 +67,8 @@ export function startAgain(start) {
   if (sure) desk.reading.open(start);
 }
 
-export function studyAddress(study, image) {
-  const query = new URLSearchParams({ StudyInstanceUIDs: study, initialSeriesInstanceUID: image });
+export function studyAddress(study, series) {
+  const query = new URLSearchParams({ StudyInstanceUIDs: study, initialSeriesInstanceUID: series });
   return `${location.pathname}?${query}`;
 }
 
@@ -85,7 +85,7 @@ export async function remeasure() {
   const lost = reading.unsaved ? ' Your changes since the last save are discarded.' : '';
   if (!confirm(`Measure all this patient's saved visits again with the newest model?${lost}`))
     return;
-  const request = () => api.json('models/remeasure', { query: { image: reading.image }, body: {} });
+  const request = () => api.json('models/remeasure', { query: { image: reading.id }, body: {} });
   if (await reading.run({ type: 'remeasure', words: 'Measuring again' }, request)) reading.open();
 }
 

@@ -3,7 +3,7 @@
 
 import { desk } from './desk.js';
 import { section } from './mask.js';
-import { planeOf, seriesIn } from './viewports.js';
+import { planeOf, seriesIn, showsRead } from './viewports.js';
 
 const MARK_REACH_MM = 0.3;
 const EXPECTED_REACH_MM = 10;
@@ -77,7 +77,7 @@ export function overlayTool() {
 
     renderAnnotation({ viewport }, svg) {
       const reading = desk.readings.get(seriesIn(viewport.id));
-      if (reading) drawReading(reading, viewport, svg);
+      if (reading && showsRead(viewport)) drawReading(reading, viewport, svg);
       return Boolean(reading);
     }
   };

@@ -26,13 +26,20 @@ const fold = (summary, ...content) => h('details', {}, h('summary', {}, summary)
 
 function notices(reading) {
   const { error, conflict, importable, progress, view } = reading;
+  const choices = Object.entries(reading.choices);
   return h(
     'div',
     { className: 'notices' },
     error && h('p', { className: 'error', role: 'alert' }, error),
-    conflict && button('Save mine as the newest version', () => reading.save({ afterAny: true })),
+    conflict &&
+      buttons(
+        button('Open their version', () => commands.startAgain('saved')),
+        button('Save mine as the newest version', () => reading.save({ afterAny: true })),
+      ),
+    choices.map(([id, words]) => button(words, () => reading.open('saved', id), { key: id })),
     error &&
       !view &&
+      !choices.length &&
       buttons(
         button('Try again', () => reading.open()),
         button('Read without proposals', () => reading.open('blank')),
@@ -58,8 +65,8 @@ function hint(selected) {
 }
 
 function header({ view, selected, done, undone, undo, redo }) {
-  const link = ({ words, study, image }) =>
-    h('a', { key: image, href: commands.studyAddress(study, image), target: '_blank' }, words);
+  const link = ({ words, study, series }) =>
+    h('a', { key: series, href: commands.studyAddress(study, series), target: '_blank' }, words);
   return h(
     'header',
     {},
@@ -125,7 +132,7 @@ function nextStep(reading) {
   );
 }
 
-function more({ view, hasPrior }) {
+function more({ view, hasPrior, receipt }) {
   const { model } = desk;
   const newer = model && model.version !== view.model_version;
   const keys = Object.entries(SHORTCUTS).flatMap(([key, words]) => [
@@ -147,7 +154,7 @@ function more({ view, hasPrior }) {
       h('dl', {}, keys),
       buttons(
         button('Back to the saved version', () => commands.startAgain('saved')),
-        newer && button('Remeasure all visits', commands.remeasure),
+        newer && (receipt || hasPrior) && button('Remeasure all visits', commands.remeasure),
         hasPrior && button('Track again', () => commands.startAgain('proposals')),
       ),
     ),

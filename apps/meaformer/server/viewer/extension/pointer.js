@@ -3,7 +3,7 @@
 
 import { overCaliperEnd, sendDraggedCalipers } from './calipers.js';
 import { desk, TOOLS, turnTo, update } from './desk.js';
-import { distance, jumpTo, planeOf, seriesIn, viewportsOf } from './viewports.js';
+import { distance, jumpTo, planeOf, seriesIn, showsRead, viewportsOf } from './viewports.js';
 
 const CLICK_SLACK_PX = 4;
 /** OHIF's tools that act on a drag alone, and so leave a click to us. */
@@ -56,6 +56,9 @@ function onUp(event) {
 
 /** Then turn to the slice that was measured, unless the reader is mending this one or has left. */
 async function prompt(reading, viewport, tool, points_mm) {
+  if (!showsRead(viewport)) {
+    return reading.refuse('This image is of another scan in the series than the one being read.');
+  }
   const worked = await reading.edit({ type: 'prompt', tool, points_mm, id: reading.selectedId });
   const mending = tool === 'include' || tool === 'exclude';
   if (!worked || mending || reading.waiting.length || !reading.selected?.outline) return;

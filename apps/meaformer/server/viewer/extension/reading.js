@@ -2,6 +2,7 @@
 // nothing until Save, so undo is a list of earlier views and a server restart loses no work.
 
 import * as api from './api.js';
+import { keepTo } from './viewports.js';
 
 const UNDO_STEPS = 200;
 const CONFLICT = 409;
@@ -18,6 +19,8 @@ export class Reading {
   conflict = false;
   notices = [];
   hasPrior = false;
+  /** Words for each acquisition, by id, while the reader has not chosen one. */
+  choices = {};
   /** The names of what other tools have marked on this series. */
   importable = [];
   /** Whether the viewport has been turned to the first lesion. */
@@ -37,6 +40,8 @@ export class Reading {
 
   constructor(image, changed) {
     this.image = image;
+    /** What the server calls it: the series, or one of its acquisitions. */
+    this.id = image;
     this.changed = changed;
   }
 
@@ -54,10 +59,14 @@ export class Reading {
     return working || this.#sheet !== this.#untouched;
   }
 
-  open(start = 'saved') {
+  open(start = 'saved', id = this.id) {
     return this.run({ type: 'open', words: 'Loading the series' }, async () => {
-      const query = { image: this.image, start };
+      const query = { image: id, start };
       const opened = await api.follow('reading/open', { query }, step => this.#tell(step));
+      this.choices = opened.choices ?? {};
+      if (opened.choices) throw new Error('This series holds several scans. Choose one to read.');
+      this.id = opened.view.sheet.image;
+      keepTo(this.image, opened.frames);
       const { receipt, notices, importable, has_prior: hasPrior } = opened;
       Object.assign(this, { receipt, notices, importable, hasPrior, done: [], undone: [] });
       Object.assign(this, { conflict: false, selectedId: null, introduced: false });
@@ -77,6 +86,11 @@ export class Reading {
       this.done = [...this.done, before].slice(-UNDO_STEPS);
       this.undone = [];
     });
+  }
+
+  refuse(words) {
+    this.error = words;
+    this.changed();
   }
 
   refresh() {

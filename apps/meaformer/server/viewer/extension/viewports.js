@@ -17,6 +17,24 @@ export function seriesIn(viewportId) {
     .find(displaySet => displaySet?.Modality === 'CT')?.SeriesInstanceUID;
 }
 
+/** By series, where it holds several acquisitions: the frames of the one being read. */
+const framesRead = new Map();
+
+export const keepTo = (image, frames) => framesRead.set(image, frames && new Set(frames));
+
+function isRead(image, imageId) {
+  const frames = framesRead.get(image);
+  if (!frames || !imageId) return !frames;
+  const { SOPInstanceUID } = window.cornerstone.metaData.get('instance', imageId) ?? {};
+  return frames.has(`${SOPInstanceUID}/${imageId.match(/frames?[/=](\d+)/)?.[1] ?? 1}`);
+}
+
+/** False on another acquisition's image, which lies at the same place but shows another moment. */
+export function showsRead(viewport) {
+  const imageId = viewport.type === 'stack' ? viewport.getCurrentImageId() : null;
+  return isRead(seriesIn(viewport.id), imageId);
+}
+
 export function frameOf(image) {
   const displaySets = window.services.displaySetService.getDisplaySetsForSeries(image);
   return displaySets[0]?.instances[0].FrameOfReferenceUID;
@@ -62,7 +80,7 @@ export function jumpTo(image, point, windowHu) {
       const { normal } = planeOf(viewport);
       const apart = viewport.getImageIds().map(imageId => {
         const origin = metaData.get('imagePlaneModule', imageId).imagePositionPatient;
-        return Math.abs(dot(minus(point, origin), normal));
+        return isRead(image, imageId) ? Math.abs(dot(minus(point, origin), normal)) : Infinity;
       });
       // Debounced, the jump counts from the slice on its way, and not from the one still shown.
       const imageIndex = apart.indexOf(Math.min(...apart));
