@@ -93,6 +93,7 @@ def test_one_bad_row_does_not_cost_the_others(cli, scan, tmp_path):
     rows = rows_of(tmp_path / "out/measurements.csv")
     assert done.status == 1
     assert [row["status"] == "ok" for row in rows] == [True, False, False, False, True]
+    assert [row["case"] for row in rows[1:]] == ["lost", "far", "far", "last"]
     assert "same case name" in rows[3]["status"]
     assert "line 3 (lost)" in done.err
     assert (tmp_path / "out" / rows[0]["mask"]).resolve().parent == tmp_path / "out"

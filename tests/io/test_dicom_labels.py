@@ -11,6 +11,7 @@ from meaformer.lib.io.dicom_references import refers_to
 from meaformer.lib.io.dicom_results import read_outlines
 from meaformer.lib.io.dicom_series import volume_from_datasets
 from meaformer.lib.io.images import read_image
+from meaformer.lib.io.labels import names_lesion
 from meaformer.lib.io.masks import read_mask
 from meaformer.lib.io.rtstruct import read_rtstruct
 from meaformer.lib.io.seg import read_seg
@@ -197,3 +198,24 @@ def test_a_bidirectional_measurement_becomes_calipers(by_reference, slices, ct):
     np.testing.assert_allclose(ends_ijk, [(2, 8, 5), (22, 8, 5)])
     sop.ReferencedSOPInstanceUID = "1.8"
     assert read_sr(report, ct) == []
+
+
+def test_margins_and_organs_less_a_tumour_are_not_lesions():
+    lesions = [
+        "GTV",
+        "GTV-1",
+        "GTVp_7000",
+        "Tumor_c40",
+        "LN_c40",
+        "liver mets",
+        "Non-target lesion",
+    ]
+    others = ["Lungs-GTV", "Lung_L - IGTV", "PTV_nodes", "CTVn LN", "GTV+5mm", "Musc_Masseter"]
+    others += ["non-tumour liver", "Liver minus GTV", "Carina"]
+    assert list(filter(names_lesion, lesions + others)) == lesions
+
+
+def test_a_segment_coded_as_anatomy_is_not_a_lesion(slices, ct, labels):
+    seg = foreign_seg(slices, labels)
+    seg.SegmentSequence[0].SegmentedPropertyCategoryCodeSequence = [item(CodeValue="123037004")]
+    assert [outline.is_lesion for outline in read_seg(seg, ct)] == [False, True]

@@ -2,13 +2,16 @@ import datetime
 import subprocess
 import sys
 
+import imagecodecs
 import numpy as np
 import pydicom
 import pytest
 import SimpleITK as sitk
-from pydicom.uid import ImplicitVRLittleEndian, SecondaryCaptureImageStorage
+from pydicom.encaps import encapsulate
+from pydicom.uid import ImplicitVRLittleEndian, JPEG2000Lossless, SecondaryCaptureImageStorage
 
 from meaformer.lib.core.errors import InputError
+from meaformer.lib.io.dicom_choice import AcquisitionChoiceError
 from meaformer.lib.io.dicom_results import write_dicom_results
 from meaformer.lib.io.dicom_series import volume_from_datasets
 from meaformer.lib.io.images import peek_image, read_image
@@ -132,15 +135,35 @@ def test_acquisitions_are_never_mixed(offset_mm, count, told_by, volume, slices,
     later, uid = scan(depths_mm=EVEN_MM + offset_mm, seed=1), slices[0].SeriesInstanceUID
     second = changed(slices_of(later, tmp_path)[:count], SeriesInstanceUID=uid, **told_by)
     save(second + slices, tmp_path)
-    with pytest.raises(InputError, match=f"(?s)several acquisitions.*{uid}:2  {count} slices"):
+    with pytest.raises(AcquisitionChoiceError, match=f"(?s){uid}:2  {count} slices") as refusal:
         read_image(tmp_path)
+    assert list(refusal.value.choices) == [f"{uid}:1", f"{uid}:2"]
     assert np.array_equal(read_image(tmp_path, f"{uid}:1").hu, volume.hu)
     assert np.array_equal(read_image(tmp_path, f"{uid}:2").hu, later.hu[:count])
 
 
-def test_acquisitions_that_follow_each_other_are_one_scan(volume, slices, tmp_path):
-    save(slices[:4] + changed(slices[4:], AcquisitionNumber=2), tmp_path)
-    assert np.array_equal(read_image(tmp_path).hu, volume.hu)
+@pytest.mark.parametrize("numbers", ["111122222", "123456789", "112222211", "121212121"])
+def test_acquisitions_that_tile_the_patient_are_one_scan(numbers, volume, slices, tmp_path):
+    for dataset, number in zip(slices, numbers, strict=True):
+        dataset.AcquisitionNumber = number
+    assert np.array_equal(read_image(save(slices, tmp_path)).hu, volume.hu)
+
+
+def test_acquisitions_may_share_the_slice_where_they_meet_and_no_more(volume, slices, tmp_path):
+    second = changed(slices, True, AcquisitionNumber=2)
+    assert np.array_equal(volume_from_datasets(slices[:5] + second[4:]).hu, volume.hu)
+    for more in (slices[:6] + second[4:], slices + second[4:5]):
+        with pytest.raises(AcquisitionChoiceError):
+            volume_from_datasets(more)
+
+
+def test_jpeg_2000_that_lost_its_sign_is_read_at_its_own_precision(volume, slices):
+    stored = (volume.hu[0] & 0x1FFF).astype(np.uint16)
+    stream = imagecodecs.jpeg2k_encode(stored, codecformat="J2K", bitspersample=13)
+    signed = {"PixelRepresentation": 1, "BitsStored": 16, "RescaleIntercept": 0}
+    (image,) = changed(slices[:1], PixelData=encapsulate([stream]), **signed)
+    image.file_meta.TransferSyntaxUID = JPEG2000Lossless
+    assert np.array_equal(volume_from_datasets([image]).hu[0], volume.hu[0])
 
 
 @pytest.mark.parametrize(
@@ -152,6 +175,8 @@ def test_acquisitions_that_follow_each_other_are_one_scan(volume, slices, tmp_pa
         ({"ImagePositionPatient": None}, "where it lies"),
         ({"ImageOrientationPatient": [1, 0, 0, 1, 0, 0]}, "perpendicular"),
         ({"RescaleIntercept": None}, "Hounsfield"),
+        ({"RescaleType": "MGML"}, "'MGML', not Hounsfield"),
+        ({"RescaleType": "100ug/cm3"}, "not Hounsfield"),
         ({"Rows": 60_000, "Columns": 60_000}, "over the limit"),
         ({"Rows": 20}, "damaged"),
         ({"PixelData": None}, "no pixels"),

@@ -1,5 +1,6 @@
 import shutil
 import subprocess
+from dataclasses import replace
 
 import highdicom as hd
 import numpy as np
@@ -8,10 +9,12 @@ import pytest
 from pydicom import config
 
 from meaformer.lib.core.errors import InputError
+from meaformer.lib.core.lesion import Flag
 from meaformer.lib.io.dicom_results import read_outlines, write_dicom_results
 from meaformer.lib.io.dicom_series import volume_from_datasets
 from meaformer.lib.io.images import read_image
 from meaformer.lib.io.labels import Identity, LabelledLesion
+from meaformer.lib.io.seg import read_seg
 from meaformer.lib.io.seg_writer import build_seg
 from meaformer.lib.io.sr import read_sr
 from meaformer.lib.io.sr_writer import build_sr
@@ -142,3 +145,16 @@ def test_lesions_need_their_own_dicom_series(volume, slices, tmp_path):
         write_dicom_results(tmp_path / "out", volume_from_datasets(slices), labelled(scan(20)))
     assert write_dicom_results(tmp_path / "out", volume, []) == []
     assert not (tmp_path / "out").exists()
+
+
+def test_a_doubt_and_the_intervals_show_in_any_viewer_and_spoil_no_name(slices):
+    volume = volume_from_datasets(slices)
+    lesion = lesion_in(volume)
+    long_axis = replace(lesion.measurement.long_axis, interval_mm=(11.04, 17.5))
+    doubtful = replace(lesion.measurement, long_axis=long_axis, flags=(Flag.NEEDS_REVIEW,))
+    lesions = [LabelledLesion(replace(lesion, measurement=doubtful), "T1", 3)]
+    seg, report = build_seg(volume, lesions), build_sr(volume, lesions)
+    texts = {element.value for element in report.iterall() if element.keyword == "TextValue"}
+    assert {Flag.NEEDS_REVIEW.words, "long axis 11.0 to 17.5 mm"} < texts
+    assert Flag.NEEDS_REVIEW.words in seg.SegmentSequence[0].SegmentDescription
+    assert (read_seg(seg, volume)[0].label_value, read_sr(report, volume)[0].name) == (3, "T1")

@@ -1,9 +1,12 @@
+import zlib
+
 import numpy as np
 import pytest
 import SimpleITK as sitk
 
 from meaformer.lib.core.errors import InputError
-from meaformer.lib.io.masks import encode_mask, read_mask, write_mask
+from meaformer.lib.core.pieces import labelled_regions
+from meaformer.lib.io.masks import encode_mask, encode_regions, read_mask, write_mask, write_regions
 from meaformer.lib.io.voxel_files import WRITTEN_SUFFIXES
 from meaformer.lib.phantoms.dicom import write_series
 from tests.io.scans import EVEN_MM, SHAPE_KJI, UNEVEN_MM, itk_image, scan
@@ -71,3 +74,21 @@ def test_a_refused_mask_writes_nothing(volume, tmp_path):
         with pytest.raises(InputError, match=words):
             write_mask(tmp_path / name, array, volume.geometry)
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("suffix", WRITTEN_SUFFIXES)
+def test_regions_are_written_as_their_label_map_with_the_smaller_on_top(suffix, volume, tmp_path):
+    large, small = np.zeros((2, *SHAPE_KJI), np.uint16)
+    large[1:3, 2:12, 3:13], large[6, 4, 4], small[2:4, 4:6, 5:8] = 300, 300, 2
+    grid, path = volume.geometry, tmp_path / f"mask{suffix}"
+    regions = [(labelled_regions(x, grid)[value], value) for x, value in ((small, 2), (large, 300))]
+    write_regions(path, regions, grid)
+    labels = np.where(small, small, large)
+    assert np.array_equal(sitk.GetArrayFromImage(sitk.ReadImage(path)), labels)
+    assert encode_regions(regions, grid, suffix) == encode_mask(labels, grid, suffix)
+
+
+def test_empty_slices_stay_within_one_gzip_member(volume):
+    unpacker = zlib.decompressobj(wbits=31)
+    data = unpacker.decompress(encode_regions([], volume.geometry, ".nii.gz"))
+    assert (data[352:], unpacker.eof, unpacker.unused_data) == (bytes(volume.hu.size), True, b"")

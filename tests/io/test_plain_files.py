@@ -1,3 +1,5 @@
+import gzip
+
 import nibabel
 import numpy as np
 import pytest
@@ -88,15 +90,18 @@ def test_a_text_header_with_no_spacing_is_refused(suffix, field, volume, tmp_pat
         read_image(path)
 
 
+@pytest.mark.parametrize("axis", [1, 3])
 @pytest.mark.parametrize(
     ("size_mm", "sform_code", "words"), [(0, 0, "no pixel spacing"), (2, 1, "two pixel spacings")]
 )
-def test_nifti_with_no_spacing_or_two_is_refused(size_mm, sform_code, words, volume, tmp_path):
+def test_nifti_with_no_spacing_or_two_is_refused(
+    axis, size_mm, sform_code, words, volume, tmp_path
+):
     path = tmp_path / "scan.nii"
     write_image(volume, path)
     data = path.read_bytes()
     header = nibabel.Nifti1Header(data[:348])
-    header["pixdim"][1], header["sform_code"] = size_mm, sform_code
+    header["pixdim"][axis], header["sform_code"] = size_mm, sform_code
     path.write_bytes(header.binaryblock + data[348:])
     with pytest.raises(InputError, match=words):
         read_image(path)
@@ -121,3 +126,30 @@ def test_a_missing_or_unknown_file_and_a_needless_series_are_refused(volume, tmp
     assert peek_image(nifti(volume.hu, tmp_path)) is None
     with pytest.raises(InputError, match="no series to choose"):
         read_image(tmp_path / "scan.nii", series="1.2")
+
+
+@pytest.mark.parametrize("suffix", [".nrrd", ".mha"])
+def test_more_voxels_than_the_header_states_are_refused(suffix, volume, tmp_path):
+    path = tmp_path / f"scan{suffix}"
+    write_image(volume, path)
+    path.write_bytes(path.read_bytes().replace(b"27 21 9", b"20 21 9"))
+    with pytest.raises(InputError, match="more voxels than it states"):
+        read_image(path)
+
+
+@pytest.mark.parametrize("members", [1, 2])
+def test_gzipped_nifti_is_rescaled_in_one_member_or_several(members, volume, tmp_path):
+    data = nifti((volume.hu + 1024) * 2, tmp_path).read_bytes()
+    header = nibabel.Nifti1Header(data[:348])
+    header.set_slope_inter(0.5, -1024)
+    parts = np.array_split(np.frombuffer(header.binaryblock + data[348:], np.uint8), members)
+    (tmp_path / "scan.nii.gz").write_bytes(b"".join(map(gzip.compress, parts)))
+    assert np.array_equal(read_image(tmp_path / "scan.nii.gz").hu, volume.hu)
+
+
+def test_the_other_spellings_of_a_nrrd_header(volume, tmp_path):
+    (tmp_path / "scan.nrrd").write_bytes(
+        b"NRRD0004\ntype: SHORT\ndimension: 3\nsizes: 27 21 9\nspacings: 1 1 2\nendian: BIG\n"
+        b"encoding: raw\nbyteskip: 6\n\nunused" + volume.hu.astype(">i2").tobytes()
+    )
+    assert np.array_equal(read_image(tmp_path / "scan.nrrd").hu, volume.hu)
