@@ -56,7 +56,7 @@ def _clicks(site: Site, image: str) -> Floats:
             raise InputError("The clicks in its info are not a list of [i, j, k].") from None
     if site.prior_of(image):
         with suppress(InputError):
-            lesions = [finding.lesion for finding in site.propose(image).read.visit.findings]
+            lesions = [finding.lesion for finding in site.propose(image).visit.findings]
             if clicks := [click_in(lesion.region) for lesion in lesions if lesion]:
                 return np.array(clicks)
     return round_spots(site.volume(image), LESIONS_AN_IMAGE)

@@ -6,7 +6,6 @@ import threading
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from meaformer.infers.models import Measurers
@@ -25,7 +24,7 @@ from meaformer.lib.store.reads import (
     Scan,
 )
 from meaformer.lib.store.store import Store
-from meaformer.lib.tracking.followup import FollowUp, Prior, follow_up
+from meaformer.lib.tracking.followup import Prior, follow_up
 from meaformer.server.errors import NotFoundError, explain
 from meaformer.server.imports import read_from_marks
 from meaformer.server.library import Library
@@ -38,12 +37,6 @@ if TYPE_CHECKING:
     from meaformer.main import MeaFormerApp
 
 MAX_FOLLOW_UPS_AT_ONCE = 2
-
-
-@dataclass(frozen=True, eq=False)
-class Proposal:
-    read: Read
-    step: FollowUp
 
 
 class Site:
@@ -170,7 +163,7 @@ class Site:
         image: str,
         baseline: str | None = None,
         progress: Callable[[str, float], None] | None = None,
-    ) -> Proposal:
+    ) -> Read:
         """Find and measure the saved lesions of `baseline`, or else of the prior study."""
         history = self.baseline_history(image, baseline)
         if not history:
@@ -191,7 +184,7 @@ class Site:
         visit = dataclasses.replace(self.blank_visit(image), findings=tuple(step.findings))
         provenance = {finding.id: Provenance(Origin.PROPOSED) for finding in step.findings}
         read = Read(visit, provenance, tuple(step.links), prior)
-        return Proposal(self.store.identified(read), step)
+        return self.store.identified(read)
 
     def baseline_history(self, image: str, baseline: str | None) -> list[Read]:
         """The reads before an image. A named baseline's labels from other tools are taken in."""
@@ -207,7 +200,7 @@ class Site:
         return history
 
     def offer_follow_up(self, image: str, baseline: str | None) -> Read:
-        read = self.propose(image, baseline).read
+        read = self.propose(image, baseline)
         self.offers.add_follow_up(read, self.volume(image).geometry)
         return read
 

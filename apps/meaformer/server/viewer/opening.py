@@ -44,8 +44,8 @@ def frames_of(case: Case) -> list[str] | None:
     source = case.volume.dicom
     if not source or case.info.id == case.info.series_uid:
         return None
-    frames = source.frame_numbers or [1] * len(source.headers)
-    return [f"{x.SOPInstanceUID}/{n}" for x, n in zip(source.headers, frames, strict=True)]
+    frames = source.frame_numbers or [1] * len(source.instance_uids)
+    return [f"{uid}/{n}" for uid, n in zip(source.instance_uids, frames, strict=True)]
 
 
 def open_sheet(site: Site, image: str, start: Start, progress: Progress) -> Opened:
@@ -55,7 +55,7 @@ def open_sheet(site: Site, image: str, start: Start, progress: Progress) -> Open
         read = saved.read
     elif prior and start != "blank":
         progress("Loading the prior study", 0)
-        read = site.propose(image, prior, progress).read
+        read = site.propose(image, prior, progress)
     else:
         imported = site.imported(image, skipped) if start == "imported" else None
         read = imported or Read(site.blank_visit(image), {}, prior=prior)

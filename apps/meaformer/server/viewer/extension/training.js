@@ -1,4 +1,4 @@
-// The state of the site's model, asked for now and then.
+// The state of the site's model, asked for now and then, and when the reader comes back.
 
 import * as api from './api.js';
 import { update } from './desk.js';
@@ -12,5 +12,6 @@ export function watchTraining(signal) {
   };
   const timer = setInterval(ask, EVERY_MS);
   signal.addEventListener('abort', () => clearInterval(timer));
+  window.addEventListener('focus', ask, { signal });
   ask();
 }
