@@ -14,7 +14,7 @@ from meaformer.lib.io.labels import MarkedAxes, origin_of
 from meaformer.lib.io.limits import refusing_damage
 
 # Code values: SNOMED CT's, then the retired SRT ones that OHIF still writes.
-_LONG_AXIS, _SHORT_AXIS = ("103339001", "G-A185"), ("103340004", "G-A186")
+LONG_AXIS_CODES, SHORT_AXIS_CODES = ("103339001", "G-A185"), ("103340004", "G-A186")
 _FINDING_SITE = ("363698007", "G-C0E3")
 _FINDING, _COMMENT = ("121071",), ("121106",)
 _TRACKING_IDENTIFIER, _TRACKING_UID = ("112039",), ("112040",)
@@ -28,7 +28,7 @@ def read_sr(dataset: Dataset, volume: Volume) -> list[MarkedAxes]:
         find_slice = slice_finder(volume)
         found: list[MarkedAxes] = []
         for group in _descendants(dataset):
-            numbers = [_child(group, _LONG_AXIS), _child(group, _SHORT_AXIS)]
+            numbers = [_child(group, LONG_AXIS_CODES), _child(group, SHORT_AXIS_CODES)]
             axes = [_caliper(dataset, number, volume, find_slice) for number in numbers]
             if axes[0] and axes[1]:
                 sites = [site for site in _coded(group, _FINDING_SITE) if not _is_label(site)]
