@@ -1,5 +1,7 @@
 """The `meaformer` command. Each public module here is one subcommand, named `command` inside."""
 
+import atexit
+import gc
 import pkgutil
 import sys
 from importlib import import_module
@@ -16,8 +18,13 @@ def build_app() -> typer.Typer:
     app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 
     @app.callback()
-    def meaformer() -> None:
+    def meaformer(context: typer.Context) -> None:
         """Measure, track and assess lesions on CT. For research; not a medical device."""
+        # Searching pandas' and torch's objects for cycles, as they load and at exit, takes a
+        # second. A server runs long enough to need its collections.
+        atexit.register(gc.freeze)
+        if context.invoked_subcommand not in ("serve", "demo"):
+            gc.set_threshold(100_000)
 
     for module in pkgutil.iter_modules(__path__):
         if not module.name.startswith("_"):

@@ -55,7 +55,8 @@ class Gunzipped(igzip.IGzipFile):
             self._file.seek(resume_at)
             return None
         self._file.seek(self._start)
-        data = gzip_decode(np.fromfile(self._file, np.uint8), out=np.empty(stated, np.uint8))
+        packed: Any = np.fromfile(self._file, np.uint8)
+        data = gzip_decode(packed, out=np.empty(stated, np.uint8).data)
         return np.frombuffer(data, np.uint8, size, skipped)
 
 

@@ -1,5 +1,6 @@
 """Writing a file or a folder of results whole or not at all, and reading JSON."""
 
+import errno
 import json
 import os
 import secrets
@@ -30,7 +31,7 @@ def check_file_target(path: Path) -> None:
         kind = "a folder" if path.is_dir() else "a device or a pipe"
         raise InputError(f"{path} is {kind}. Name a file to write.")
     if path.exists() and not os.access(path, os.W_OK):
-        raise InputError(f"{path} is read-only. Name another file.")
+        raise PermissionError(errno.EACCES, "This file is read-only", str(path))
     _nearest_folder(path.parent)
 
 
@@ -40,7 +41,7 @@ def _nearest_folder(folder: Path) -> Path:
     if not existing.is_dir():
         raise InputError(f"{existing} is a file. Name a folder for the results.")
     if not os.access(existing, os.W_OK | os.X_OK):
-        raise InputError(f"There is no permission to write in {existing}. Name another folder.")
+        raise PermissionError(errno.EACCES, "This folder is read-only", str(existing))
     return existing
 
 

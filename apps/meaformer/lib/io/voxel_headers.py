@@ -109,7 +109,7 @@ def _open_nifti(path: Path, stream: Any) -> StoredVoxels:
 def _check_one_spacing(path: Path, sform_steps: Floats, qform_spacing: Floats) -> None:
     """A qform holds no tilt, so its third spacing may be the slices' distance and not the step."""
     lengths = np.linalg.norm(sform_steps, axis=1)
-    distances = np.append(lengths[:2], abs(np.linalg.qr(sform_steps.T, "r").diagonal()[2:]))
+    distances = np.append(lengths[:2], abs(np.linalg.qr(sform_steps.T).R.diagonal()[2:]))
     stated = qform_spacing[: len(lengths)]
     if not any(np.allclose(found, stated, rtol=0.01) for found in (lengths, distances)):
         raise InputError(
