@@ -10,13 +10,16 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from concurrent.futures import ProcessPoolExecutor
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
-from meaformer.lib.cohort.tables import TABLES
+from meaformer.cli._printing import print_tables
 from meaformer.lib.io.images import write_image
 from meaformer.lib.io.masks import write_mask
 from meaformer.lib.io.tables import write_table
@@ -24,27 +27,27 @@ from meaformer.lib.phantoms.courses import EVERY_EVENT
 from meaformer.lib.phantoms.patient import COARSE, generate_patient
 
 COLUMNS = ("patient", "date", "image", "click", "mask", "organ")
+LOOPBACK = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
 GROWTHS = (0.6, 1.3, 0.95, 0.8, 0.5, 1.1, 0.66)
 
 
-def write_patients(folder: Path, count: int, visits: int = 2) -> list[list[Any]]:
-    """Coarse scans of patients with a lung and a liver lesion; returns the table's rows.
+def write_patient(folder: Path, seed: int) -> list[list[Any]]:
+    """Two coarse scans with a lung and a liver lesion; returns the table's rows.
 
     Every third patient is clicked at baseline. The others have a mask at each visit.
     """
+    courses = [replace(one, growth=GROWTHS[seed % len(GROWTHS)]) for one in EVERY_EVENT[:2]]
+    patient = generate_patient(seed, 2, shape_kji=COARSE, courses=courses)
     rows = []
-    for seed in range(count):
-        courses = [replace(one, growth=GROWTHS[seed % len(GROWTHS)]) for one in EVERY_EVENT[:2]]
-        patient = generate_patient(seed, visits, shape_kji=COARSE, courses=courses)
-        for index, visit in enumerate(patient.visits):
-            image, mask = f"{patient.id}-{index}.nii", f"{patient.id}-{index}-mask.nii"
-            write_image(visit.volume, folder / image)
-            write_mask(folder / mask, visit.label_map(), visit.volume.geometry)
-            marked = [] if index else visit.lesions.values()
-            clicks = ";".join(" ".join(map(str, lesion.click_ijk)) for lesion in marked)
-            organs = ";".join(lesion.organ for lesion in marked)
-            marks = (clicks, "") if seed % 3 == 2 else ("", mask)
-            rows.append([patient.id, visit.date, image, *marks, organs])
+    for index, visit in enumerate(patient.visits):
+        image, mask = f"{patient.id}-{index}.nii", f"{patient.id}-{index}-mask.nii"
+        write_image(visit.volume, folder / image)
+        write_mask(folder / mask, visit.label_map(), visit.volume.geometry)
+        marked = [] if index else visit.lesions.values()
+        clicks = ";".join(" ".join(map(str, lesion.click_ijk)) for lesion in marked)
+        organs = ";".join(lesion.organ for lesion in marked)
+        marks = (clicks, "") if seed % 3 == 2 else ("", mask)
+        rows.append([patient.id, visit.date, image, *marks, organs])
     return rows
 
 
@@ -53,10 +56,9 @@ def two_dask_workers(scratch: Path) -> Iterator[Any]:
     """The client of a real scheduler on loopback, whose workers are processes."""
     from distributed import Client, LocalCluster
 
-    loopback = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
     with (
         LocalCluster(
-            n_workers=2, threads_per_worker=1, local_directory=scratch, **loopback
+            n_workers=2, threads_per_worker=1, local_directory=scratch, **LOOPBACK
         ) as cluster,
         Client(cluster, set_as_default=False) as client,
     ):
@@ -81,9 +83,18 @@ def run_losing_a_worker(client: Any, table: Path, out: Path, after: int) -> Any:
     return run
 
 
-def results(out: Path) -> dict[str, bytes]:
-    paths = [*out.glob("*/tracking.json"), *(out / name for name in TABLES)]
-    return {str(path.relative_to(out)): path.read_bytes() for path in paths}
+def results(out: Path) -> dict[Path, bytes]:
+    """Every file: the tables, the page, and each patient's results, report and masks."""
+    return {path.relative_to(out): path.read_bytes() for path in out.rglob("*") if path.is_file()}
+
+
+def seconds(start: Callable[[], Any]) -> float:
+    began = time.perf_counter()
+    run = start()
+    _, said = run.communicate()
+    if run.returncode:
+        sys.exit(said.decode())
+    return time.perf_counter() - began
 
 
 def main() -> None:
@@ -91,37 +102,31 @@ def main() -> None:
     parser.add_argument("--patients", type=int, default=40)
     count, cores = parser.parse_args().patients, sorted(os.sched_getaffinity(0))
     with tempfile.TemporaryDirectory() as name:
-        folder = Path(name)
-        table = folder / "patients.csv"
-        write_table(table, COLUMNS, write_patients(folder, count))
-        print(f"| {count} patients | Time | Against one worker | Same results |\n|---|---|---|---|")
-        seconds = []
+        table, one, two, dask = (Path(name, part) for part in ("patients.csv", "1", "2", "dask"))
+        with ProcessPoolExecutor(len(cores)) as pool:
+            patients = pool.map(partial(write_patient, table.parent), range(count))
+            write_table(table, COLUMNS, chain.from_iterable(patients))
+        local = {
+            "One worker on one core": (one, 1),
+            "Two workers on two cores": (two, 2),
+            "The same again, with nothing to do": (two, 2),
+        }
+        runs = {}
+        for label, (out, workers) in local.items():
+            options = table, out, "--workers", str(workers)
+            runs[label] = out, seconds(partial(run_command, *options, cores=set(cores[:workers])))
+        with two_dask_workers(table.parent) as client:
+            taken = seconds(partial(run_losing_a_worker, client, table, dask, count // 2))
+        runs["Dask, one of two workers killed midway"] = dask, taken
 
-        def timed(label: str, out: Path, start: Any) -> None:
-            began = time.perf_counter()
-            run = start(out)
-            _, said = run.communicate()
-            seconds.append(time.perf_counter() - began)
-            if run.returncode:
-                sys.exit(said.decode())
-            same = results(out) == results(folder / "one")
-            cells = (label, f"{seconds[-1]:.1f} s", f"{seconds[0] / seconds[-1]:.2f}×")
-            print("|", " | ".join(cells), "| yes |" if same else "| no |", flush=True)
-            if not same:
-                sys.exit("The results differ.")
-
-        one, two = {cores[0]}, set(cores[:2])
-        timed(
-            "One worker, one core", folder / "one", lambda out: run_command(table, out, cores=one)
-        )
-        timed("Two workers", folder / "two", lambda out: run_command(table, out, cores=two))
-        timed("Again, with nothing to do", folder / "two", lambda out: run_command(table, out))
-        with two_dask_workers(folder) as client:
-            timed(
-                "Dask, one of two workers killed",
-                folder / "dask",
-                lambda out: run_losing_a_worker(client, table, out, count // 2),
-            )
+        expected, alone = results(one), next(iter(runs.values()))[1]
+        rows = [("Run", "Time", "Against one worker", "Same bytes in every file")]
+        for label, (out, taken) in runs.items():
+            same = "yes" if results(out) == expected else "no"
+            rows.append((label, f"{taken:.1f} s", f"{alone / taken:.2f}×", same))
+    print_tables({f"{count} patients, {len(expected)} files": rows})
+    if any(same == "no" for *_, same in rows):
+        sys.exit("The results differ.")
 
 
 if __name__ == "__main__":

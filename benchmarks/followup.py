@@ -9,7 +9,6 @@ import subprocess
 import sys
 import time
 from collections import Counter, defaultdict
-from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -144,40 +143,33 @@ def accuracy(count, seed, true_outlines):
     print(f"and {low:+.0f}% to {high:+.0f}% for nine lesions in ten.")
 
 
-def _write_pair(folder):
-    patient = generate_patient(visits=2, shape_kji=FULL_SIZE)
-    clicks = [lesion.click_ijk for lesion in patient.visits[0].lesions.values()]
-    return write_patient(patient, folder), clicks[:5]
+def click_options(clicks):
+    return [f"--click={i},{j},{k}" for i, j, k in clicks]
 
 
-# A child's peak memory includes its parent's at the fork, so the command reports its own.
-_TRACK = """
+COMMAND = "from meaformer.cli import main; main()"
+# A child's peak memory includes its parent's at the fork, so the child reports its own.
+_TELL_PEAK = """
 import atexit, pathlib
-from meaformer.cli import main
 status = pathlib.Path("/proc/self/status")
 atexit.register(lambda: print(status.read_text().split("VmHWM:")[1].split()[0]))
-main()
 """
 
 
+def run_cold(code, *arguments):
+    """The seconds and the peak gigabytes of a new Python process."""
+    start = time.perf_counter()
+    printed = subprocess.check_output([sys.executable, "-c", _TELL_PEAK + code, *arguments])
+    return time.perf_counter() - start, int(printed.split()[-1]) / 1e6
+
+
 def speed():
-    with TemporaryDirectory() as folder, ProcessPoolExecutor(1) as pool:
-        images, clicks = pool.submit(_write_pair, Path(folder)).result()
-        options = [f"--click={i},{j},{k}" for i, j, k in clicks]
-        command = [
-            sys.executable,
-            "-c",
-            _TRACK,
-            "track",
-            *images,
-            *options,
-            "--out",
-            f"{folder}/out",
-        ]
-        start = time.perf_counter()
-        peak_kb = int(subprocess.check_output(command, text=True).split()[-1])
-        seconds = time.perf_counter() - start
-    row = "512×512×300 DICOM pair, five clicks", f"{seconds:.1f} s", f"{peak_kb / 1e6:.2f} GB"
+    patient = generate_patient(visits=2, shape_kji=FULL_SIZE)
+    clicks = [lesion.click_ijk for lesion in patient.visits[0].lesions.values()]
+    with TemporaryDirectory() as folder:
+        arguments = *write_patient(patient, Path(folder)), *click_options(clicks[:5])
+        seconds, peak_gb = run_cold(COMMAND, "track", *arguments, "--out", f"{folder}/out")
+    row = "512×512×300 DICOM pair, five clicks", f"{seconds:.1f} s", f"{peak_gb:.2f} GB"
     print_tables({"`meaformer track`, from cold": [("Input", "Time", "Peak memory"), row]})
 
 

@@ -5,13 +5,14 @@ FOLDER holds `good` and `poor` scenes as NAME-lesions.csv and NAME-links.csv.
 
 import sys
 import timeit
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 
 import numpy as np
 from scipy.spatial.distance import cdist
 
+from meaformer.cli._printing import print_tables
 from meaformer.lib.core.evolution import Event
 from meaformer.lib.evaluation.matching import (
     COMPARED,
@@ -39,12 +40,6 @@ DISTANCES = {
     "Normalised distance": (normalised_distances, np.arange(0.8, 2.1, 0.1)),
 }
 STATES = [event for event in Event if event is not Event.COMPLEX]
-
-
-def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    for row in (header, ["---"] * len(header), *rows):
-        print("|", " | ".join(map(str, row)), "|")
-    print()
 
 
 def f1_cell(scenes: list[Scene], *predictions: Sequence[Pairs]) -> str:
@@ -85,14 +80,14 @@ def accuracy(folder: Path | None) -> None:
         for name in DISTANCES:
             label = name + ", nearest only" * nearest_only
             rows.append([label, *(best_baseline(ss, name, nearest_only) for ss in sets.values())])
-    print_table(["Edge F1 / component F1", *sets], rows)
+    print_tables({"Links": [["Edge F1 / component F1", *sets], *rows]})
 
     rows = []
     for name in ("MeaFormer", "UOT, full", "Distance", "Normalised distance"):
         counts = score_matcher(COMPARED[name], synthetic).confusion
         totals = (sum(counts[state, other] for other in Event) for state in STATES)
         rows.append([name, *map("{} of {}".format, (counts[s, s] for s in STATES), totals)])
-    print_table(["Synthetic: states called right", *STATES], rows)
+    print_tables({"States": [["Synthetic: states called right", *STATES], *rows]})
 
     confidence, right = np.transpose(
         [
@@ -106,9 +101,10 @@ def accuracy(folder: Path | None) -> None:
     bands = np.digitize(confidence, [0.7, 0.9, 0.99])
     names = ("Under 0.7", "0.7 to 0.9", "0.9 to 0.99", "Over 0.99")
     rows = [
-        [name, sum(bands == n), f"{right[bands == n].mean():.1%}"] for n, name in enumerate(names)
+        [name, str(sum(bands == n)), f"{right[bands == n].mean():.1%}"]
+        for n, name in enumerate(names)
     ]
-    print_table(["Confidence", "Links", "Right"], rows)
+    print_tables({"Confidence": [["Confidence", "Links", "Right"], *rows]})
 
 
 def speed() -> None:
@@ -116,12 +112,19 @@ def speed() -> None:
     for sites in (15, 470, 4500):
         scene = simulate_scene(0, sites, error_mm=4)
         ours, paper = (
-            min(timeit.repeat(partial(matcher, scene.before, scene.after), number=1, repeat=2))
+            min(
+                timeit.repeat(
+                    partial(matcher, scene.before, scene.after),
+                    number=1,
+                    repeat=2 if sites > 1000 else 10,
+                )
+            )
             for matcher in (match, match_as_published)
         )
         size = f"{len(scene.before)} × {len(scene.after)}"
-        rows.append([size, f"{ours * 1e3:.0f} ms", f"{paper * 1e3:.0f} ms", f"{paper / ours:.1f}×"])
-    print_table(["Lesions", "MeaFormer's default", "Paper's UOT on POT", "Ratio"], rows)
+        rows.append([size, f"{ours * 1e3:.1f} ms", f"{paper * 1e3:.1f} ms", f"{paper / ours:.1f}×"])
+    header = ["Lesions", "MeaFormer's default", "Paper's UOT on POT", "Ratio"]
+    print_tables({"Matching two visits": [header, *rows]})
 
 
 if __name__ == "__main__":

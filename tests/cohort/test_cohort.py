@@ -1,4 +1,6 @@
 import json
+import random
+import re
 import shutil
 
 import pytest
@@ -8,11 +10,13 @@ from benchmarks.cohort import (
     results,
     run_losing_a_worker,
     two_dask_workers,
-    write_patients,
+    write_patient,
 )
 from meaformer.lib.cohort import run
+from meaformer.lib.cohort.receipts import read_finished
 from meaformer.lib.io.tables import write_table
 from meaformer.lib.network.checkpoint import SHIPPED
+from meaformer.lib.response import Criteria, Protocol
 from tests.report.chromium import opened
 from tests.response.test_tables import rows
 
@@ -23,7 +27,7 @@ AWKWARD_ID = "=../<i>x</i>"
 def trial(tmp_path_factory):
     """One patient responds, one progresses, one was clicked, and two cannot be tracked."""
     folder = tmp_path_factory.mktemp("trial")
-    scans = write_patients(folder, 3)
+    scans = [row for seed in range(3) for row in write_patient(folder, seed)]
     scans[4][0] = scans[5][0] = AWKWARD_ID
     (folder / "damaged.nii").write_bytes(b"not an image")
     scans += [["damaged", "", "damaged.nii", "1 2 3"], ["misdated", "x", "a.nii", "1 2 3"]]
@@ -88,7 +92,7 @@ def test_only_what_changed_is_redone(trial, cli, tmp_path, monkeypatch):
     (trial / "changed.csv").write_text(table)
     sent, outcome = redone()
     assert (sent, outcome.status, "Up to date: 3" in outcome.err) == (set(), 1, True)
-    assert results(out)["responses.csv"] == results(trial / "local")["responses.csv"]
+    assert rows(out / "responses.csv") == rows(trial / "local/responses.csv")
 
     model = shutil.copytree(SHIPPED, tmp_path / "model")
     assert not redone("--model", model)[0]
@@ -103,6 +107,28 @@ def test_only_what_changed_is_redone(trial, cli, tmp_path, monkeypatch):
 
     (out / "PHANTOM-0001/receipt.json").write_text('{"format": 2}')
     assert "A newer MeaFormer wrote" in redone()[1].err
+
+
+def test_damaged_results_are_redone_and_never_misread(trial, tmp_path):
+    folder = shutil.copytree(trial / "local/PHANTOM-0000", tmp_path / "copy")
+    fingerprint = json.loads((folder / "receipt.json").read_text())["fingerprint"]
+
+    def read():
+        finished = read_finished(folder, fingerprint, "A", Criteria.RECIST, Protocol())
+        return finished and vars(finished)
+
+    right, chance = read(), random.Random(0)
+    assert right
+    for path in (folder / "receipt.json", folder / "tracking.json"):
+        text = path.read_text()
+        tokens = list(re.finditer(r'"[^"]*"|[\w.]+|\S', text))
+        for token in chance.sample(tokens, 100):
+            other = chance.choice(["", "null", "-1", "0.5", '"x"', "[]", "{}", "NaN", "[" * 5000])
+            path.write_text(text[: token.start()] + other + text[token.end() :])
+            assert read() in (None, right)
+        path.write_text(text)
+    (folder / "visit-1-mask.nii.gz").unlink()
+    assert read() is None
 
 
 @pytest.mark.browser

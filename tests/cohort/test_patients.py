@@ -45,6 +45,7 @@ def test_scans_are_put_in_order_with_what_was_said_of_each_click(read, tmp_path)
         ("4 5 6", "4 5", "line 3: The click is"),
         ("1 2 3; 4 5 6", "1,2,3", "line 3: this row has more cells"),
         ("Liver;", "Liver", "line 3: There are 2 clicks, but organ has 1"),
+        ("a1.nii,,,,", "a1.nii,7 8 9,,yes,", "line 2: Give kind, organ and node once"),
         ("YES", "maybe", "line 3: node 'maybe' is unknown"),
     ],
 )
@@ -52,6 +53,16 @@ def test_a_bad_row_fails_only_its_patient(read, old, new, message):
     bad, good = read(TABLE.replace(old, new))
     assert message in bad.problem
     assert not good.problem
+
+
+def test_what_is_said_of_a_later_click_is_not_taken_for_the_baselines(read):
+    [patient] = read("patient,image,click,node\nA,a0.nii,1 2 3,\nA,a1.nii,4 5 6,yes\n")
+    assert "line 3: Give kind, organ and node once" in patient.problem
+
+
+def test_a_link_keeps_the_name_that_tells_its_format(read, tmp_path):
+    (tmp_path / "a0.nii").symlink_to(tmp_path / "5f3a")
+    assert read(TABLE)[0].studies[0].image.name == "a0.nii"
 
 
 def test_ids_are_never_paths_and_never_share_a_folder(tmp_path):

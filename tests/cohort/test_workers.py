@@ -1,7 +1,10 @@
 import socket
 
+import dask
 import pytest
+from distributed import LocalCluster
 
+from benchmarks.cohort import LOOPBACK
 from meaformer import InputError
 from meaformer.lib.cohort import workers
 
@@ -22,3 +25,15 @@ def test_a_scheduler_that_does_not_answer_is_named(monkeypatch):
         address = f"tcp://127.0.0.1:{deaf.getsockname()[1]}"
         with pytest.raises(InputError, match=f"No Dask scheduler answers at {address}"):
             list(workers.run_on_cluster(eval, ["''"], address, print))
+
+
+def test_a_job_that_kills_dask_workers_does_not_fail_the_one_that_waited_behind_it(tmp_path):
+    jobs = ["(__import__('time').sleep(0.5), __import__('os')._exit(1))", "''"]
+    with (
+        dask.config.set({"distributed.scheduler.allowed-failures": 0}),
+        LocalCluster(
+            n_workers=1, threads_per_worker=1, local_directory=tmp_path, **LOOPBACK
+        ) as cluster,
+    ):
+        ended = dict(workers.run_on_cluster(eval, jobs, cluster.scheduler_address, print))
+    assert [ended[job] for job in jobs] == [workers.DIED, ""]

@@ -41,7 +41,8 @@ def test_patients_and_visits_in_any_order(run, tmp_path, method):
     [
         ("A,0,a,0,0,0,9\nA,1,,,,,\n", ["A,1,a,,disappeared"]),
         ("A,1,a,0,0,0,9\n", ["A,1,,a,new"]),
-        ("A,0,a,0,0,0,9\nA,2,a,0,0,0,9\n", ["A,1,a,,disappeared", "A,2,,a,new"]),
+        ("A,0,a,0,0,0,9\nA,2,a,200,0,0,9\n", ["A,1,a,,disappeared", "A,2,,a,new"]),
+        ("A,0,a,0,0,0,9\nA,1\nA,2,a,0,0,0,9\n", ["A,1,a,,disappeared", "A,2,,a,new"]),
         ("A,0\nA,1\n", []),
         ("", []),
     ],
@@ -49,6 +50,10 @@ def test_patients_and_visits_in_any_order(run, tmp_path, method):
 def test_a_visit_with_no_lesions_is_ordinary(run, tmp_path, rows, expected):
     assert run(rows).status == 0
     assert links(tmp_path) == expected
+
+
+def test_visits_counted_from_one_are_not_taken_for_new_lesions(run):
+    assert "no patient has a visit 0" in run("A,1,a,0,0,0,9\nB,1,a,0,0,0,9\n").err
 
 
 def test_a_patient_who_has_not_come_back_loses_no_lesions(run, tmp_path):
@@ -78,6 +83,7 @@ def test_a_list_saved_by_a_european_spreadsheet(run, tmp_path):
         ("A,,c,5,5,5,20", "visit is empty"),
         ("A,1.5,c,5,5,5,20", "whole number"),
         ("A,-1,c,5,5,5,20", "whole number"),
+        ("A,3,c,1,0,0,600", "visit 2 has no rows, yet"),
         ("A,12,c,5,5,5,20", "10 visits with no rows"),
         pytest.param("".join(f"B,0,{n},5,5,5,20\n" for n in range(5001)), "limit", id="too many"),
     ],

@@ -44,6 +44,11 @@ def test_it_opens_with_the_response_and_says_what_to_check():
         assert part in attention
 
 
+def test_a_state_that_a_target_cannot_have_is_pointed_out():
+    page = report(visit(0, finding("L1", 30)), visit(1, finding("L1", 30, state="progression")))
+    assert "Marked progression, which is not used" in text_of(page)
+
+
 def test_doubling_time_is_of_the_whole_family_and_never_of_one_slice():
     text = text_of(
         report(

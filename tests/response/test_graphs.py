@@ -109,6 +109,29 @@ def test_a_progression_from_an_unchecked_nadir_is_provisional():
     assert (last.overall, last.provisional) == ("PD", True)
 
 
+def test_a_non_target_back_after_an_unchecked_complete_response_is_provisional():
+    sizes = [8, Status.NOT_FOUND, 8]
+    last = assessed(*(visit(n, finding("L1", size), signed=True) for n, size in enumerate(sizes)))[
+        2
+    ]
+    assert (last.overall, last.provisional) == ("PD", True)
+
+
+@pytest.mark.parametrize("status", [Status.NOT_FOUND, Status.DISAPPEARED])
+@pytest.mark.parametrize("state", ["present", "progression", "equivocal"])
+def test_a_target_that_a_reader_sees_is_not_gone_because_the_search_missed_it(status, state):
+    seen = visit(1, finding("L1", status, state=state), signed=True)
+    assert assessed(visit(0, finding("L1", 30)), seen)[1].overall == "NE"
+
+
+@pytest.mark.parametrize(
+    ("organ", "sum_mm"),
+    [("nodal, axilla", 18), ("Non-nodal", 30), ("extra nodal", 30), ("non-lymph node", 30)],
+)
+def test_an_organ_says_whether_a_lesion_is_a_node(organ, sum_mm):
+    assert assessed(visit(0, finding("L1", 30, 18, organ=organ)))[0].sum_mm == sum_mm
+
+
 def test_a_growing_non_target_and_a_doubtful_outline_are_left_to_the_reader():
     baseline = visit(0, finding("L1", 30), finding("L2", 8))
     doubtful = finding("L1", 30, flags=(Flag.NEEDS_REVIEW,))

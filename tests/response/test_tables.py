@@ -85,6 +85,18 @@ def test_a_bad_row_is_refused_by_its_line(respond, tmp_path, old, new, message):
     assert not (tmp_path / "out.csv").exists()
 
 
+def test_a_patient_spelled_in_two_ways_is_not_given_a_second_baseline(respond):
+    assert (
+        "letter case"
+        in respond(READS.replace("007,2024-01", "p7,2024-01").replace("007", "P7")).err
+    )
+
+
+def test_a_patient_past_the_limits_is_refused(respond):
+    more = "".join(f"007,2024-05-13,N{n},,new,lung,no,,present\n" for n in range(2000))
+    assert "the limits are" in respond(READS + more).err
+
+
 def test_the_input_is_never_overwritten(cli, tmp_path):
     (tmp_path / "reads.csv").write_text(READS)
     assert cli("response", tmp_path / "reads.csv", "--out", tmp_path / "reads.csv").status == 2
@@ -179,6 +191,13 @@ def test_sdtm_as_trials_write_it(respond, tmp_path):
 def test_bad_sdtm_is_refused_by_its_line(respond, tmp_path, old, new, message):
     (tmp_path / "tu.csv").write_text(TU)
     assert message in respond(TR.replace(old, new), "--tu", tmp_path / "tu.csv").err
+
+
+def test_a_target_with_both_axes_and_no_location_is_not_guessed_at(respond, tmp_path):
+    (tmp_path / "tu.csv").write_text("USUBJID,TULNKID,TUSTRESC\n1,T01,TARGET\n")
+    sizes = "USUBJID,TRLNKID,TRTESTCD,TRORRES,VISITNUM\n1,T01,LDIAM,30,1\n"
+    assert respond(sizes, "--tu", tmp_path / "tu.csv").status == 0
+    assert "no TULOC" in respond(sizes + "1,T01,LPERP,18,1\n", "--tu", tmp_path / "tu.csv").err
 
 
 def test_the_published_example_responses(cli, real_data, tmp_path):

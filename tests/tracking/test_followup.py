@@ -11,7 +11,11 @@ from meaformer.lib.phantoms.patient import generate_patient
 from meaformer.lib.tracking.cues import describe_pair
 from meaformer.lib.tracking.followup import Prior, follow_up
 from meaformer.lib.tracking.lineage import inherit_ids, label_values
+from meaformer.lib.tracking.presence import look_for
 from meaformer.lib.tracking.registration import register
+from meaformer.lib.tracking.registration.grid import Grid
+from meaformer.lib.tracking.registration.transform import Transform
+from meaformer.lib.tracking.surroundings import align_around
 from tests.tracking.scenes import events, slices_of, true_findings, with_ball
 
 
@@ -76,6 +80,19 @@ def test_neither_a_vessel_nor_a_patch_of_liver_replaces_a_lesion(patient, measur
     ]
     step = follow_up([Prior(earlier, findings)], later, measurer)
     assert [finding.status for finding in step.findings] == [Status.NOT_FOUND] * 2
+    assert ["remnant" in (finding.note or "") for finding in step.findings] == [True, False]
+
+
+@pytest.mark.parametrize(("aside_mm", "doubted"), [(0, False), (8, True)])
+def test_a_small_lump_is_doubted_where_it_is_off_the_lesions_middle(patient, aside_mm, doubted):
+    volume, center_mm = patient.visits[1].volume, patient.visits[0].lesions["lung-goes"].center_mm
+    center_mm = patient.move_mm(center_mm, 0, 1)
+    region = Region.from_mask(volume.geometry, with_ball(volume, center_mm, 12, 9999).hu == 9999)
+    before = with_ball(volume, center_mm, 12, 40)
+    after = with_ball(volume, center_mm + np.array([aside_mm, 0, 0]), 4.5, 40)
+    still = Transform.shift(np.zeros(3), Grid.covering(center_mm - 50, center_mm + 50, 50), "cpu")
+    sites = look_for(align_around(region, [], before, after, still)).sites
+    assert [site.doubtful for site in sites] == [doubted]
 
 
 def test_a_lesion_outside_the_scan_or_cut_by_it_is_not_assessed(patient, measurer):

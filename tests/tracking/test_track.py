@@ -6,11 +6,12 @@ import numpy as np
 import pydicom
 import pytest
 
-from meaformer import InputError, read_image
+from meaformer import InputError, read_image, register
 from meaformer.lib.core.evolution import Status
 from meaformer.lib.io.masks import read_mask, write_mask
 from meaformer.lib.phantoms.dicom import write_patient, write_series
 from meaformer.lib.report import folder as results
+from meaformer.lib.tracking import followup
 from meaformer.lib.tracking import studies as timeline
 from meaformer.lib.tracking.instances import lesions_in_mask
 from meaformer.lib.tracking.studies import Study, Timeline
@@ -123,7 +124,41 @@ def test_visits_without_lesions_are_ordinary_and_few_scans_stay_in_memory(
         ("L1", None, "disappeared"),
         ("L1", "L1", "persistent"),
     ]
-    assert max(most_alive) <= 2
+    assert max(most_alive) <= 1
+
+
+def test_a_lesion_that_comes_back_is_found_with_no_further_registration(
+    patient, measurer, monkeypatch
+):
+    pairs = []
+    monkeypatch.setattr(followup, "register", lambda *scans: pairs.append(0) or register(*scans))
+    first, second, third = patient.visits
+    studies = [
+        Study(first.volume, mask=first.label_map() == 1),
+        Study(second.volume, mask=0 * second.label_map()),
+        Study(third.volume),
+    ]
+    [back] = track(studies, measurer).visits[2].findings
+    truth = third.lesions["lung-grows"]
+    assert (back.id, len(pairs)) == ("L1", 2)
+    assert back.center_mm == pytest.approx(truth.center_mm, abs=2)
+    assert back.lesion.long_axis_mm == pytest.approx(truth.long_axis_mm, rel=0.2)
+
+
+def test_one_mask_value_over_two_lesions_is_pointed_out(patient):
+    visit = patient.visits[0]
+    labels = np.select([visit.label_map() > 5, visit.label_map() == 1], [2, 1])
+    whole, pieces = track([Study(visit.volume, mask=labels)]).visits[0].findings
+    assert whole.note is None
+    assert "2 separate pieces" in pieces.note
+
+
+def test_two_real_patients_without_ids_are_refused(real_data):
+    other = read_image(real_data / "series/4d-lung-113")
+    lung = read_image(real_data / "lung-pair/baseline.mha")
+    studies = [Study(scan, mask=np.zeros(scan.hu.shape, bool)) for scan in (lung, other)]
+    with pytest.raises(InputError, match="no patient id shows that they are of one"):
+        track(studies)
 
 
 def test_instance_ids_are_kept_and_a_binary_mask_is_parted(patient):
@@ -132,6 +167,8 @@ def test_instance_ids_are_kept_and_a_binary_mask_is_parted(patient):
     assert len(lesions_in_mask(labels > 0, geometry)) == 7
     assert len(lesions_in_mask((labels > 0) * 255, geometry)) == 7
     assert list(lesions_in_mask(np.select([labels > 2, labels > 0], [40, 9]), geometry)) == [9, 40]
+    with pytest.raises(InputError, match="whole numbers"):
+        lesions_in_mask(labels / 2, geometry)
     specks = np.zeros_like(labels)
     specks[::4, ::4, ::4] = 1
     with pytest.raises(InputError, match="the limit is 1,000"):

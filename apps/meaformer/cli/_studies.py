@@ -20,13 +20,10 @@ SeriesOption = Annotated[
 DifferentPatientsOption = Annotated[
     bool,
     typer.Option(
-        "--allow-different-patients", help="The patient ids differ, but it is one patient."
+        "--allow-different-patients",
+        help="It is one patient, though the ids differ or the scans align poorly.",
     ),
 ]
-
-
-def series_for(images: Sequence[Path], series: list[str] | None) -> list[str | None]:
-    return one_each("--series", images, series)
 
 
 def one_each(option: str, images: Sequence[Path], values: list[str] | None) -> list[str | None]:

@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from meaformer.cli._options import DeviceOption
-from meaformer.cli._studies import DifferentPatientsOption, SeriesOption, series_for
+from meaformer.cli._studies import DifferentPatientsOption, SeriesOption, one_each
 from meaformer.lib.core.errors import InputError
 
 AXES = ("x", "y", "z")
@@ -27,12 +27,11 @@ def command(
     allow_different_patients: DifferentPatientsOption = False,
 ) -> None:
     """Align two scans of a patient, and write where each baseline point lies in the follow-up."""
-
     import numpy as np
 
     from meaformer.lib.io.images import read_image
     from meaformer.lib.io.tables import read_table, write_table
-    from meaformer.lib.tracking.studies import check_one_patient
+    from meaformer.lib.tracking.studies import have_one_patient_id
 
     table = read_table(points, AXES)
     points_mm = np.column_stack([table.numbers(axis, allow_empty=False) for axis in AXES])
@@ -41,9 +40,11 @@ def command(
     ):
         raise InputError(f"--out would overwrite the input {out}. Name another file.")
     images = [baseline, followup]
-    before, after = map(read_image, images, series_for(images, series))
-    if not allow_different_patients:
-        check_one_patient({str(baseline): before.dicom, str(followup): after.dicom})
+    before, after = map(read_image, images, one_each("--series", images, series))
+    ids = [scan.dicom.patient_id if scan.dicom else None for scan in (before, after)]
+    is_one_patient = allow_different_patients or have_one_patient_id(
+        list(zip(map(str, images), ids, strict=True))
+    )
     geometry = before.geometry
     ijk = geometry.mm_to_ijk(points_mm)
     nearest_mm = geometry.ijk_to_mm(ijk.clip(0, np.array(geometry.size_ijk) - 1))
@@ -58,6 +59,8 @@ def command(
     from meaformer.lib.tracking.registration import register
 
     registration = register(before, after, device)
+    if not is_one_patient:
+        registration.check_one_patient()
     moved_mm = registration.to_followup(points_mm)
     in_both = geometry.contains_ijk(ijk) & after.geometry.contains_ijk(
         after.geometry.mm_to_ijk(moved_mm)

@@ -1,6 +1,5 @@
 """`meaformer response`: RECIST 1.1 or iRECIST responses from a table of measurements."""
 
-import gc
 import sys
 from collections.abc import Iterator
 from pathlib import Path
@@ -36,12 +35,7 @@ def command(
     for output in outputs:
         if output.resolve() in (reads.resolve(), tu and tu.resolve()):
             raise InputError(f"{output} is an input, and would be overwritten. Write elsewhere.")
-    # Reading makes a tuple for each row and no garbage; collecting would double its time.
-    gc.disable()
-    try:
-        histories = read_sdtm(tu, reads) if tu else read_histories(reads)
-    finally:
-        gc.enable()
+    histories = read_sdtm(tu, reads) if tu else read_histories(reads)
     protocol, checks = Protocol(stable_days, confirm), list[str]()
 
     def assessed() -> Iterator[Assessed]:

@@ -9,7 +9,7 @@ from typer.core import TyperGroup
 
 from meaformer.cli._options import DeviceOption, ModelOption, Texts, repeated
 from meaformer.cli._protocol import ConfirmOption, CriteriaName, CriteriaOption, StableDaysOption
-from meaformer.cli._studies import NONE, DifferentPatientsOption, SeriesOption, one_each, series_for
+from meaformer.cli._studies import NONE, DifferentPatientsOption, SeriesOption, one_each
 from meaformer.lib.core.errors import InputError
 
 if TYPE_CHECKING:
@@ -93,10 +93,12 @@ def track(
         place, name, word = _parts("--state", r"(\d+):([^=]+)=(.+)", text, "1:L3=progression")
         states[_image_place("--state", place, images)][name.upper()] = word.lower()
     signed = {_image_place("--sign-off", place, images) for place in sign_off or ()}
-    mask_paths, series_uids = one_each("--masks", images, masks), series_for(images, series)
+    mask_paths = one_each("--masks", images, masks)
+    series_uids = one_each("--series", images, series)
     descriptions = _descriptions(kind or [], organ or [], node or [])
 
     import meaformer
+    from meaformer.lib.report.attention import concerns
     from meaformer.lib.report.folder import REPORT, track_to_folder
     from meaformer.lib.response import Protocol
     from meaformer.lib.tracking.studies import Study
@@ -117,7 +119,8 @@ def track(
         allow_different_patients=allow_different_patients,
     )
     _print_summary(tracked)
-    print(f"Open {out / REPORT}")
+    points = len(concerns(tracked.graph, tracked.responses))
+    print(f"Points that need attention: {points}. Open {out / REPORT}")
 
 
 def _parts(option: str, pattern: str, text: str, example: str) -> list[str]:

@@ -43,7 +43,7 @@ class Job:
 
 def fingerprint(patient: Patient, settings: Settings) -> str:
     """Changes with anything that could change the patient's results. No image is read."""
-    said = (patient.id, patient.studies, sorted(patient.descriptions.items()))
+    said = (patient.id, patient.studies, sorted(patient.descriptions.items()), patient.same_patient)
     rules = (settings.model_version, settings.criteria, settings.protocol, settings.release)
     digest = hashlib.sha256(repr((said, rules)).encode())
     for path in _input_files(patient):
@@ -77,10 +77,11 @@ def run_job(job: Job) -> str:
             criteria=settings.criteria,
             protocol=settings.protocol,
             patient=job.patient.id,
+            allow_different_patients=job.patient.same_patient,
         )
         write_receipt(job.folder, job.fingerprint, tracked)
     except (MeaFormerError, OSError) as error:
-        return str(error)
+        return str(error).replace("--allow-different-patients", "yes in a column same_patient")
     except Exception as error:  # Whatever one patient's data sets off, the others go on.
         return f"Unexpected {type(error).__name__}: {error}. `meaformer track` shows where."
     return ""

@@ -15,10 +15,7 @@ from meaformer.lib.io.tables import Table, read_table
 from meaformer.lib.tracking.studies import Study
 
 _PLAIN_NAME = re.compile(r"(?!(con|prn|aux|nul|com\d|lpt\d)$)[a-z0-9][a-z0-9_-]{0,63}", re.I | re.A)
-_WORDS: dict[str, dict[str, object]] = {
-    "kind": {"target": Kind.TARGET, "non-target": Kind.NON_TARGET},
-    "node": {"yes": True, "no": False},
-}
+_KINDS = {"target": Kind.TARGET, "non-target": Kind.NON_TARGET}
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -29,6 +26,8 @@ class Patient:
     folder_name: str
     studies: tuple[Study, ...] = ()
     descriptions: dict[str, Description] = field(default_factory=dict)
+    same_patient: bool = False
+    """The user vouches that the scans are of one patient."""
     problem: str = ""
     """Why their rows cannot be used."""
 
@@ -38,7 +37,7 @@ def read_patients(path: str | Path) -> list[Patient]:
     table = read_table(
         path,
         ("patient", "image"),
-        ("date", "mask", "click", "series", "kind", "organ", "node"),
+        ("date", "mask", "click", "series", "kind", "organ", "node", "same_patient"),
         keep_bad_rows=True,
     )
     frame = table.frame
@@ -76,25 +75,30 @@ def _folder_name(patient: str, differs_only_in_case: bool) -> str:
 def _with_studies(
     patient: Patient, table: Table, rows: dict[int, dict[str, str]], dates: dict[int, datetime.date]
 ) -> Patient:
-    studies: list[Study] = []
-    descriptions: dict[str, Description] = {}
+    studies: dict[int, Study] = {}
+    described: dict[int, dict[str, Description]] = {}
+    taken: set[datetime.date | None] = set()
+    same_patient = False
     for line, cells in rows.items():
         try:
             if line in table.faults:
                 raise InputError(table.faults[line])
-            study = _study(table, cells, dates.get(line))
-            if any(study.date and study.date == other.date for other in studies):
+            study = studies[line] = _study(table, cells, dates.get(line))
+            if study.date and study.date in taken:
                 raise InputError("The patient has two scans on this date. Keep one.")
-            described = _descriptions(cells, len(study.clicks))
-            if descriptions and described and described != descriptions:
-                raise InputError("Give kind, organ and node once, on the baseline's row.")
+            taken.add(study.date)
+            described[line] = _descriptions(cells, len(study.clicks))
+            same_patient |= bool(_meaning("same_patient", cells["same_patient"] or "no"))
         except InputError as error:
             raise table.error(line, str(error)) from None
-        studies.append(study)
-        descriptions = descriptions or described
-    if all(study.date for study in studies):
-        studies.sort(key=lambda study: str(study.date))
-    return replace(patient, studies=tuple(studies), descriptions=descriptions)
+    lines = list(rows) if None in taken else sorted(rows, key=dates.__getitem__)
+    marked = (line for line in lines if studies[line].clicks or studies[line].mask)
+    descriptions = described[next(marked, lines[0])]
+    for line in lines:
+        if described[line] and described[line] != descriptions:
+            raise table.error(line, "Give kind, organ and node once, on the baseline's row.")
+    ordered = tuple(studies[line] for line in lines)
+    return replace(patient, studies=ordered, descriptions=descriptions, same_patient=same_patient)
 
 
 def _study(table: Table, cells: dict[str, str], date: datetime.date | None) -> Study:
@@ -104,12 +108,17 @@ def _study(table: Table, cells: dict[str, str], date: datetime.date | None) -> S
         raise InputError(f"date {cells['date'][:60]!r} is not a date. Write it as YYYY-MM-DD.")
     points = [parse_numbers(text, 3, "click") for text in cells["click"].split(";") if text.strip()]
     return Study(
-        table.path_in(cells["image"]).resolve(),
+        _absolute(table.path_in(cells["image"])),
         tuple((round(i), round(j), round(k)) for i, j, k in points),
-        table.path_in(cells["mask"]).resolve() if cells["mask"] else None,
+        _absolute(table.path_in(cells["mask"])) if cells["mask"] else None,
         date,
         cells["series"] or None,
     )
+
+
+def _absolute(path: Path) -> Path:
+    """A link keeps its own name, which tells the format where that of its target may not."""
+    return path.parent.resolve() / path.name
 
 
 def _descriptions(cells: dict[str, str], clicks: int) -> dict[str, Description]:
@@ -120,9 +129,14 @@ def _descriptions(cells: dict[str, str], clicks: int) -> dict[str, Description]:
         if parts and clicks and not cells["mask"] and len(parts) != clicks:
             raise InputError(f"There are {clicks} clicks, but {column} has {len(parts)} parts.")
         for number, part in enumerate(parts, 1):
-            words = _WORDS.get(column, {part.lower(): part})
-            if part and part.lower() not in words:
-                raise InputError(f"{column} {part[:60]!r} is unknown. Write {' or '.join(words)}.")
             if part:
-                said[f"L{number}"][column] = words[part.lower()]
+                said[f"L{number}"][column] = part if column == "organ" else _meaning(column, part)
     return {name: Description(**fields) for name, fields in said.items()}
+
+
+def _meaning(column: str, text: str) -> Kind | bool:
+    meaning = (_KINDS if column == "kind" else spellings.YES_OR_NO).get(text.lower())
+    if meaning is None:
+        words = " or ".join(_KINDS) if column == "kind" else "yes or no"
+        raise InputError(f"{column} {text[:60]!r} is unknown. Write {words}.")
+    return meaning

@@ -35,7 +35,6 @@ def write_receipt(folder: Path, fingerprint: str, tracked: Tracked) -> None:
     receipt = {
         "format": FORMAT,
         "fingerprint": fingerprint,
-        "results_sha256": hashlib.sha256((folder / RESULTS).read_bytes()).hexdigest(),
         "timepoints": [
             {
                 "reads": [read._asdict() for read in timepoint.reads],
@@ -45,6 +44,7 @@ def write_receipt(folder: Path, fingerprint: str, tracked: Tracked) -> None:
         ],
         "concerns": concerns(tracked.graph, tracked.responses),
     }
+    receipt["sha256"] = _checksum(receipt, (folder / RESULTS).read_bytes())
     with atomic_write(folder / RECEIPT) as draft:
         draft.write_text(json.dumps(receipt), encoding="utf-8")
 
@@ -52,19 +52,22 @@ def write_receipt(folder: Path, fingerprint: str, tracked: Tracked) -> None:
 def read_finished(
     folder: Path, fingerprint: str, patient: str, criteria: Criteria, protocol: Protocol
 ) -> Finished | None:
-    """None unless the folder holds whole results of exactly this input."""
+    """None unless the folder holds whole and unedited results of exactly this input."""
     try:
         receipt = json.loads((folder / RECEIPT).read_bytes())
         is_newer = receipt["format"] > FORMAT
         results = (folder / RESULTS).read_bytes()
-    except (OSError, ValueError, KeyError, TypeError):
+        found = receipt.get("fingerprint"), receipt.pop("sha256", None)
+        is_intact = found == (fingerprint, _checksum(receipt, results))
+    except (OSError, ValueError, KeyError, TypeError, RecursionError):
         return None
     if is_newer:
         raise InputError(f"A newer MeaFormer wrote {folder}. Upgrade, or name another folder.")
-    found = (receipt.get("fingerprint"), receipt.get("results_sha256"), (folder / REPORT).exists())
-    if found != (fingerprint, hashlib.sha256(results).hexdigest(), True):
+    if not is_intact:
         return None
     visits = json.loads(results)["visits"]
+    if not all((folder / name).exists() for name in (REPORT, *(one["mask"] for one in visits))):
+        return None
     timepoints = tuple(map(_timepoint, receipt["timepoints"], visits))
     responses = tuple(
         replace(
@@ -75,6 +78,10 @@ def read_finished(
     history = History(patient, timepoints, *EVALUATOR)
     assessed = Assessed(history, responses, best_response(responses, protocol))
     return Finished(assessed, [Concern(*fields) for fields in receipt["concerns"]], visits)
+
+
+def _checksum(receipt: dict[str, Any], results: bytes) -> str:
+    return hashlib.sha256(json.dumps(receipt).encode() + results).hexdigest()
 
 
 def _timepoint(stored: dict[str, Any], visit: dict[str, Any]) -> Timepoint:

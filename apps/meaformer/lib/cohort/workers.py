@@ -4,17 +4,20 @@ Both yield each job as it ends, with why it failed or "". This module imports no
 library, so that a new process can limit its threads before one loads.
 """
 
+import atexit
 import ctypes
+import gc
 import multiprocessing
 import os
 import platform
+import signal
 import threading
 import uuid
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, Future, ProcessPoolExecutor, wait
 from importlib.util import find_spec
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from meaformer.lib.core.errors import InputError
 
@@ -82,6 +85,9 @@ def _do(work: Callable[[_Job], str], job: _Job) -> str:
 def _start_worker(threads: int) -> None:
     for name in _THREAD_LIMITS:
         os.environ.setdefault(name, str(threads))
+    atexit.register(gc.freeze)  # The last collection would walk all of torch, for half a second.
+    # Ctrl-C reaches every process of the command, and the parent speaks for all.
+    signal.signal(signal.SIGINT, lambda *_: os._exit(1))
     threading.Thread(target=_end_with_parent, daemon=True).start()
 
 
@@ -96,10 +102,8 @@ def run_on_cluster(
 ) -> Iterator[tuple[_Job, str]]:
     """Dask itself hands the job of a worker that died to another."""
     if not find_spec("distributed"):
-        raise InputError(
-            'Dask is not installed. In the MeaFormer folder, run: pip install ".[cluster]"'
-        )
-    from distributed import Client, KilledWorker, as_completed
+        raise InputError('Dask is not installed. Run: pip install "meaformer[cluster]"')
+    from distributed import Client
 
     try:
         client = Client(scheduler, timeout=CONNECT_SECONDS, set_as_default=False)
@@ -110,16 +114,41 @@ def run_on_cluster(
     with client:
         if not client.nthreads():
             tell("The cluster has no workers yet. Waiting for one.")
+        suspects = []
+        for job, problem in _submitted(client, work, jobs):
+            if problem == DIED:
+                suspects.append(job)
+            else:
+                yield job, problem
+        # Dask blames a death on the jobs that were only waiting on that worker too.
+        for job in suspects:
+            yield from _submitted(client, work, [job]) if suspects[1:] else [(job, DIED)]
+
+
+def _submitted(
+    client: Any, work: Callable[[_Job], str], jobs: Sequence[_Job]
+) -> Iterator[tuple[_Job, str]]:
+    from distributed import KilledWorker, as_completed
+
+    try:
         # Keys show on the cluster's dashboard, so they say nothing of the patient.
         running = {
-            client.submit(_do, work, job, key=f"patient-{uuid.uuid4().hex}"): job for job in jobs
+            client.submit(_do, work, job, key=f"patient-{uuid.uuid4().hex}", priority=-place): job
+            for place, job in enumerate(jobs)
         }
-        for future in as_completed(list(running), loop=client.loop):
-            try:
-                problem = future.result()
-            except KilledWorker:
-                problem = DIED
-            except Exception as error:  # Such as a lost scheduler, or a worker without MeaFormer.
-                problem = f"The cluster could not run the job: {type(error).__name__}: {error}"
-            future.release()
-            yield running[future], problem
+    except Exception as error:  # The scheduler has been lost.
+        yield from ((job, _cluster_fault(error)) for job in jobs)
+        return
+    for future in as_completed(list(running), loop=client.loop):
+        try:
+            problem = future.result()
+        except KilledWorker:
+            problem = DIED
+        except Exception as error:  # Such as a lost scheduler, or a worker without MeaFormer.
+            problem = _cluster_fault(error)
+        future.release()
+        yield running[future], problem
+
+
+def _cluster_fault(error: Exception) -> str:
+    return f"The cluster could not run the job: {type(error).__name__}: {error}"

@@ -4,8 +4,6 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
-from scipy.ndimage import find_objects
-
 from meaformer.lib.core.errors import InputError
 from meaformer.lib.core.region import Region
 from meaformer.lib.core.volume import Volume
@@ -14,6 +12,7 @@ from meaformer.lib.evaluation.tracking_layout import Case, find_cases, read_trut
 from meaformer.lib.io.images import read_image
 from meaformer.lib.io.masks import read_mask
 from meaformer.lib.tracking.cues import describe_pair
+from meaformer.lib.tracking.instances import regions_by_value
 from meaformer.lib.tracking.registration import register
 
 COLUMNS = {
@@ -89,14 +88,9 @@ def _read_visit(
     if not values:
         return volume, []
     path = case.file(visit, "mask", number)
-    labels = read_mask(path, volume.geometry)
-    boxes = dict(enumerate(find_objects(labels), 1))
-    regions = []
-    for value in values:
-        if not (box := boxes.get(value)):
-            raise InputError(
-                f"{path} has no lesion {value}, which {case.name}.csv lists. Mend either."
-            )
-        corner_kji = [side.start for side in box]
-        regions.append(Region.from_mask(volume.geometry, labels[box] == value, corner_kji))
-    return volume, regions
+    regions = regions_by_value(read_mask(path, volume.geometry), volume.geometry)
+    if lacking := set(values) - regions.keys():
+        raise InputError(
+            f"{path} has no lesion {min(lacking)}, which {case.name}.csv lists. Mend either."
+        )
+    return volume, [regions[value] for value in values]

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from meaformer.lib.core.evolution import EvolutionGraph, Finding, Link, Status
+from meaformer.lib.core.evolution import EvolutionGraph, Finding, Kind, Link, Status
 from meaformer.lib.core.lesion import Flag
 from meaformer.lib.response import Response
 
@@ -25,8 +25,9 @@ def concerns(graph: EvolutionGraph, responses: Sequence[Response]) -> list[Conce
     for index, (visit, response) in enumerate(zip(graph.visits, responses, strict=True)):
         for check in response.checks:
             visits[", ".join(check.lesions), check.words].append(index)
+        targets = {lesion.lesion for lesion in response.lesions if lesion.kind is Kind.TARGET}
         for finding in visit.findings:
-            if words := _finding_words(finding):
+            if words := _finding_words(finding, finding.id in targets):
                 visits[finding.id, words].append(index)
     if len(versions := model_versions(graph)) > 1:
         words = f"Measured with different models ({', '.join(versions)}), which can shift sizes."
@@ -51,7 +52,7 @@ def _link_words(link: Link) -> str:
     return f"It is uncertain {claim} (confidence {link.confidence:.2f})."
 
 
-def _finding_words(finding: Finding) -> str:
+def _finding_words(finding: Finding, is_target: bool) -> str:
     words = []
     if finding.status is Status.NOT_FOUND and not finding.state:
         words.append("Not found, and counted as gone.")
@@ -61,6 +62,10 @@ def _finding_words(finding: Finding) -> str:
         # A small size matters only for a target at baseline, which the protocol checks cover.
         flags = [flag.words for flag in finding.lesion.flags if flag is not Flag.UNDER_10_MM]
         words += [f"{text[0].upper()}{text[1:]}." for text in flags]
-    if finding.state == "equivocal":
+    if is_target and not finding.lesion and finding.state == "present":
+        words.append("Marked as present, but a target needs a diameter. Outline it.")
+    elif is_target and finding.state in ("progression", "equivocal"):
+        words.append(f"Marked {finding.state}, which is not used: a target counts by its diameter.")
+    elif finding.state == "equivocal":
         words.append("Equivocal.")
     return " ".join(filter(None, [*words, finding.note]))

@@ -4,7 +4,7 @@ import base64
 import io
 import math
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 from PIL import Image
@@ -16,6 +16,7 @@ from meaformer.lib.report import pictures
 from meaformer.lib.response import Response
 from meaformer.lib.response.lineage import Counted
 from meaformer.lib.response.words import names
+from meaformer.lib.tracking.links import components_of
 
 PICTURE_PIXELS = 320
 STATUS_WORDS = {
@@ -79,7 +80,7 @@ def lesion_rows(graph: EvolutionGraph, responses: Sequence[Response]) -> list[Ro
         counted = {lesion.lesion: lesion for lesion in response.lesions}
         for name in findings | counted:
             if name in counted and name not in rows:
-                rows[name] = Row(name, [Cell() for _ in graph.visits], family={name})
+                rows[name] = Row(name, [Cell() for _ in graph.visits])
             if row := rows.get(name):
                 row.cells[index] = Cell(findings.get(name), counted.get(name))
                 if name in findings:
@@ -88,7 +89,9 @@ def lesion_rows(graph: EvolutionGraph, responses: Sequence[Response]) -> list[Ro
     for link in graph.links:
         if link.source in rows and link.target in rows:
             pairs[link.visit].append((link.source, link.target))
-    for family in _groups(pair for visit in pairs.values() for pair in visit):
+    kin = {pair for visit in pairs.values() for pair in visit} | {(name, name) for name in rows}
+    for component in components_of(kin):
+        family = {name for name, _ in component}
         for name in family:
             rows[name].family = family
     for index, visit_pairs in pairs.items():
@@ -99,20 +102,11 @@ def lesion_rows(graph: EvolutionGraph, responses: Sequence[Response]) -> list[Ro
     return sorted(rows.values(), key=lambda row: (min(first[n] for n in row.family), place[row.id]))
 
 
-def _groups(pairs: Iterable[tuple[str, str]]) -> list[set[str]]:
-    """The sets of names that `pairs` connect."""
-    group_of: dict[str, set[str]] = {}
-    for one, other in pairs:
-        joined = group_of.get(one, {one}) | group_of.get(other, {other})
-        group_of |= dict.fromkeys(joined, joined)
-    return list({id(group): group for group in group_of.values()}.values())
-
-
 def _describe_step(
     graph: EvolutionGraph, rows: dict[str, Row], visit: int, pairs: list[tuple[str, str]]
 ) -> None:
-    for group in _groups(pairs):
-        edges = [pair for pair in pairs if pair[0] in group]
+    continuing = {target for _, target in pairs}
+    for edges in components_of(pairs):
         sources, targets = (sorted(set(side)) for side in zip(*edges, strict=True))
         before = [rows[name].cells[visit - 1].lesion for name in sources]
         after = [rows[name].cells[visit].lesion for name in targets]
@@ -126,7 +120,7 @@ def _describe_step(
                 cell.event = f"{names(parents)} merged"
             elif len(targets) > 1:
                 cell.event = f"fragment of {parents[0]}"
-        for name in set(sources) - set(targets):
+        for name in set(sources) - continuing:
             heirs = sorted(target for source, target in edges if source == name)
             verb = "split" if len(heirs) > 1 else "merged"
             rows[name].cells[visit].event = f"{verb} into {names(heirs)}"

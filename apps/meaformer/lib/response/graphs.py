@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from meaformer.lib.core.evolution import Description, EvolutionGraph, Finding, Kind, Status, Visit
 from meaformer.lib.core.lesion import Flag
+from meaformer.lib.response.codes import CR, plain
 from meaformer.lib.response.engine import assess
 from meaformer.lib.response.history import Criteria, Read, State, Timepoint, When
 from meaformer.lib.response.lineage import Counted, Lineage
@@ -14,7 +15,6 @@ from meaformer.lib.response.result import Response
 from meaformer.lib.response.targets import has_progressed, sum_nm
 from meaformer.lib.response.words import names, number
 
-_GONE = (Status.NOT_FOUND, Status.DISAPPEARED)
 _STATES = {state.value: state for state in State}
 
 
@@ -29,9 +29,11 @@ def assess_graph(
         outstanding = []
         if index:
             outstanding = [*_outstanding(visit, response, smallest), *unchecked]
-            if missed := _not_found(visit, response, Kind.TARGET):
+            # A non-target's absence bears on later visits only by way of a complete response.
+            kinds = Kind if plain(response.overall) == CR else (Kind.TARGET, Kind.NEW)
+            if missed := _not_found(visit, response, *kinds):
                 where = response.date or f"follow-up {index}"
-                unchecked.append(f"Check {where} too, where the sum leaves out {names(missed)}.")
+                unchecked.append(f"Check {where} too, which counts {names(missed)} as gone.")
         for lesion in response.lesions:
             if lesion.diameter_mm is not None:
                 known = smallest.get(lesion.lesion, lesion)
@@ -44,6 +46,13 @@ def assess_graph(
 def propose_targets(visit: Visit) -> tuple[str, ...]:
     """The user's targets, and after them the largest measurable lesions that RECIST allows."""
     return _propose(visit, {finding.id: finding.description for finding in visit.findings})
+
+
+def counts_as_gone(finding: Finding) -> bool:
+    """A reader's word wins over the search's and the mask's."""
+    if finding.state:
+        return finding.state == State.ABSENT
+    return finding.status in (Status.NOT_FOUND, Status.DISAPPEARED)
 
 
 def timepoints_of(graph: EvolutionGraph) -> tuple[Timepoint, ...]:
@@ -109,13 +118,12 @@ def _read(finding: Finding, is_target: bool) -> Read:
     state = _STATES.get(finding.state or "")
     if state is State.TOO_SMALL and finding.lesion is None:
         return Read(finding.id, state=state)
-    if state is State.ABSENT:
+    if counts_as_gone(finding):
         return Read(finding.id, diameter_mm=0.0)
     if is_target or state is State.TOO_SMALL:
         state = None
     if finding.lesion is None:
-        gone = finding.status in _GONE and state is None
-        return Read(finding.id, diameter_mm=0.0 if gone else None, state=state)
+        return Read(finding.id, state=state)
     # As written in the results, so that anyone can redo the sum; never so small as to be gone.
     long_mm, short_mm = (
         max(round(length_mm, 2), 0.01)

@@ -12,9 +12,11 @@ from meaformer.lib.response.history import Read, ReadError, State
 TOO_SMALL_MM = 5.0
 NORMAL_NODE_UNDER_MM = 10.0
 
-_NODE_WORDS = re.compile(r"\b(lymph[ -]?nodes?|nodes?|nodal|ln)\b", re.IGNORECASE)
-# Whatever a target merges with is measured with it.
+_NODE_WORDS = re.compile(
+    r"(?<!\bnon[ -])(?<!\bextra[ -])\b(lymph[ -]?nodes?|(?<!lymph[ -])nodes?|nodal|ln)\b", re.I
+)
 _UNSEEN = (None, State.ABSENT)
+# Whatever a target merges with is measured with it.
 _KIND_ORDER = (Kind.TARGET, Kind.NON_TARGET, Kind.NEW)
 
 
@@ -42,6 +44,11 @@ class Counted(NamedTuple):
 @lru_cache(maxsize=1024)
 def names_node(organ: str) -> bool:
     return bool(_NODE_WORDS.search(organ))
+
+
+def is_node(node: bool | None, organ: str | None) -> bool:
+    """What the user said, or failing that what the organ's name says."""
+    return names_node(organ or "") if node is None else node
 
 
 class Lineage:
@@ -134,7 +141,7 @@ class Lineage:
                 )
         else:
             kind, organ, roots = self._first_kind(read), read.organ, frozenset([read.lesion])
-            node = names_node(organ) if read.node is None else read.node
+            node = is_node(read.node, organ)
             if read.node is None and not node and read.diameter_mm:
                 self.assumed_masses.append(read.lesion)
         if read.kind is not None and read.kind is not kind:

@@ -10,15 +10,15 @@ from typing import TypeVar
 
 from meaformer.lib.core.errors import InputError
 from meaformer.lib.core.evolution import Kind
-from meaformer.lib.io.spellings import NO_VALUE
+from meaformer.lib.io.spellings import NO_VALUE, YES_OR_NO
 from meaformer.lib.io.tables import Table, read_table
 from meaformer.lib.response.history import History, Read, State, Timepoint, When
 
 LARGEST_MM = 1000
+# Of one patient. Each visit accounts for every lesion so far, listed or not.
+MOST_VISITS, MOST_LESIONS = 500, 2000
 
 _Choice = TypeVar("_Choice")
-_NODE = {"yes": True, "no": False}
-_ALSO_NODE = {"y": True, "true": True, "1": True, "n": False, "false": False, "0": False}
 
 
 def read_histories(path: str | Path) -> list[History]:
@@ -38,6 +38,10 @@ def read_histories(path: str | Path) -> list[History]:
     for column, empty in empty_cells.items():
         if empty.any():
             raise table.error(empty.idxmax(), f"{column} is empty. Fill it in on every row.")
+    spelled = frame["patient"].drop_duplicates()
+    if (again := spelled.str.casefold().duplicated()).any():
+        why = "patient differs from an earlier one only in letter case. Spell each in one way."
+        raise table.error(again.idxmax(), why)
     kinds = choices(table, "kind", {kind.value: kind for kind in Kind})
     if "state" not in table.given:
         unmeasured = zip(frame.index, kinds, table.numbers("diameter_mm").isna(), strict=True)
@@ -51,7 +55,7 @@ def read_histories(path: str | Path) -> list[History]:
         sizes_mm(table, "diameter_mm"),
         choices(table, "state", {state.value: state for state in State}),
         texts(table, "organ"),
-        choices(table, "node", _NODE, _ALSO_NODE),
+        choices(table, "node", {"yes": True, "no": False}, YES_OR_NO),
         map(parents.get, frame["parents"].tolist()),
         [None] * len(frame),
         frame.index.tolist(),
@@ -64,6 +68,9 @@ def read_histories(path: str | Path) -> list[History]:
         visits[patient][date].append(read)
         if thickness_mm:
             thickest_mm[patient, date] = max(thickness_mm, thickest_mm.get((patient, date), 0))
+    for patient, by_date in visits.items():
+        lesions = {read.lesion for reads in by_date.values() for read in reads}
+        check_size(table, patient, len(by_date), len(lesions))
     return [
         History(
             patient,
@@ -74,6 +81,14 @@ def read_histories(path: str | Path) -> list[History]:
         )
         for patient, by_date in sorted(visits.items())
     ]
+
+
+def check_size(table: Table, patient: str, visits: int, lesions: int) -> None:
+    if visits > MOST_VISITS or lesions > MOST_LESIONS:
+        raise InputError(
+            f"{table.path} gives patient {patient[:60]!r} {visits:,} visits and {lesions:,} "
+            f"lesions, and the limits are {MOST_VISITS} and {MOST_LESIONS:,}. Check the ids."
+        )
 
 
 def texts(table: Table, column: str) -> list[str]:

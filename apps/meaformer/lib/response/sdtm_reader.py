@@ -14,7 +14,7 @@ from meaformer.lib.core.evolution import Kind
 from meaformer.lib.io.tables import Table, read_table
 from meaformer.lib.response.history import History, Read, State, Timepoint, When
 from meaformer.lib.response.lineage import names_node
-from meaformer.lib.response.reads_table import choices, sizes_mm, texts
+from meaformer.lib.response.reads_table import check_size, choices, sizes_mm, texts
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -82,6 +82,7 @@ def read_sdtm(tu_path: str | Path, tr_path: str | Path) -> list[History]:
     for reader in sorted(visits):
         lesions = identities.get(reader) or identities.get((reader[0], "", ""), {})
         _add_new_lesions(tu, lesions, visits[reader])
+        check_size(tr, reader[0], len(visits[reader]), len(lesions))
         timepoints = tuple(_timepoints(tr, lesions, visits[reader]))
         histories.append(History(reader[0], timepoints, *reader[1:], studies[reader[0]]))
     return histories
@@ -277,6 +278,10 @@ def _lesion_read(tr: Table, visit: _Visit, link: str, lesion: _Identity, seen: s
         elif lesion.kind is Kind.TARGET:
             what = "a node by its TULOC" if node else "no node by its TULOC"
             raise tr.error(line, f"{link} is {what}, so it needs {' or '.join(tests)}.")
+    is_ambiguous = sizes.get("LDIAM") and sizes.keys() & {"SAXIS", "LPERP"}
+    if is_ambiguous and lesion.kind is Kind.TARGET and not lesion.organ:
+        why = "has both axes, and no TULOC to say whether it is a node. Fill that in, in TU."
+        raise tr.error(line, f"{link} {why}")
     said = [results.get(test) for test in ("UNEQUIVOCAL", *_STATE_TESTS, *tests)]
     state = next((state for state in said if isinstance(state, State)), None)
     if "UNEQUIVOCAL" in results and lesion.kind is Kind.NEW:

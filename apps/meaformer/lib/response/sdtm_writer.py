@@ -79,6 +79,9 @@ def _linked(patient: Assessed) -> Iterator[tuple[int, Counted, str, str]]:
     """Each lesion at each visit, with its link id and the TU test that identifies it there."""
     links: dict[str, str] = {}
     used: set[str] = set()
+    numbered = {
+        kind: map(f"{prefix}{{:02d}}".format, count(1)) for kind, prefix in _PREFIXES.items()
+    }
     from_sdtm = bool(patient.history.timepoints[0].number)
     for visit, response in enumerate(patient.responses):
         before = dict(links)
@@ -90,9 +93,9 @@ def _linked(patient: Assessed) -> Iterator[tuple[int, Counted, str, str]]:
                 parents = sorted({before[one] for one in {name, *lesion.parents} & followed})
                 stem = "/".join(parents or [before[lesion.parents[0]]])
                 test = "TUMERGE" if len(parents) > 1 else "TUSPLIT"
-                ids = (f"{stem}.{n}" if n else stem for n in count())
+                ids: Iterator[str] = (f"{stem}.{n}" if n else stem for n in count())
             elif name not in links:
-                test, ids = "TUMIDENT", (f"{_PREFIXES[lesion.kind]}{n:02d}" for n in count(1))
+                test, ids = "TUMIDENT", numbered[lesion.kind]
             if test:
                 links[name] = name if from_sdtm else next(one for one in ids if one not in used)
                 used.add(links[name])

@@ -1,23 +1,24 @@
 """One follow-up: carry earlier lesions into a new scan, then find, measure and link them."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
-from meaformer.lib.core.evolution import Description, Finding, Kind, Link, Status
-from meaformer.lib.core.geometry import Floats
+from meaformer.lib.core.evolution import Finding, Link
 from meaformer.lib.core.lesion import Lesion
 from meaformer.lib.core.volume import Volume
+from meaformer.lib.response.graphs import counts_as_gone
+from meaformer.lib.response.lineage import is_node
+from meaformer.lib.tracking.accounts import OUTSIDE, UNCARRIED, Sought, account, unmeasured
 from meaformer.lib.tracking.candidates import outline_site
 from meaformer.lib.tracking.coverage import Coverage
 from meaformer.lib.tracking.cues import Carried, matcher_inputs
-from meaformer.lib.tracking.lineage import inherit_ids, links_from_pairs
-from meaformer.lib.tracking.links import Match
 from meaformer.lib.tracking.matching import match
 from meaformer.lib.tracking.presence import look_for
 from meaformer.lib.tracking.regions import shared_fraction
 from meaformer.lib.tracking.registration import Registration, RegistrationError, register
 from meaformer.lib.tracking.surroundings import align_around
+from meaformer.lib.tracking.trails import Trail, earlier_part
 
 if TYPE_CHECKING:
     from meaformer.lib.measuring.measurer import Measurer
@@ -25,15 +26,6 @@ if TYPE_CHECKING:
 Progress = Callable[[str, float], None]
 
 SAME_LESION_OVERLAP = 0.5
-# A search can miss, so even a clean one is no more sure than this that a lesion has gone.
-NOT_FOUND_CONFIDENCE = 0.9
-_ABSENT = (Status.NOT_FOUND, Status.DISAPPEARED)
-
-OUTSIDE = "It lies outside this scan."
-AT_EDGE = "Its place is at the edge of this scan or in a gap, so its absence cannot be seen."
-CUT = "The scan cuts it off, and the {:.0f} mm that shows may not be all of it."
-OBSCURED = "The tissue around it has changed too much to say whether it is there."
-UNCARRIED = "No earlier outline of it could be carried into this scan."
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,21 +40,8 @@ class FollowUp:
     links: tuple[Link, ...]
     registrations: tuple[Registration | None, ...]
     """From each prior that was needed. None where it shares no anatomy but another does."""
-
-
-@dataclass(frozen=True, eq=False)
-class _Sought:
-    """An earlier lesion, and what was seen at its place."""
-
-    finding: Finding
-    """At the latest visit."""
-    lesion: Lesion
-    """As it was last measured."""
-    center_mm: Floats
-    coverage: Coverage
-    carried: Carried | None = None
-    candidates: tuple[Lesion, ...] = ()
-    obscured: bool = False
+    trails: Mapping[str, Trail]
+    """By id, for each lesion whose place this scan shows and that was not measured."""
 
 
 def follow_up(
@@ -73,6 +52,7 @@ def follow_up(
     added: Sequence[Lesion] = (),
     visit: int = 1,
     used_ids: Iterable[str] = (),
+    trails: Mapping[str, Trail] | None = None,
     device: str | None = None,
     progress: Progress | None = None,
 ) -> FollowUp:
@@ -82,19 +62,20 @@ def follow_up(
     while some finding has not been measured since. `added` lesions are already outlined in
     `volume`: each joins an earlier lesion or is new. Without a `measurer` nothing is searched for,
     and `added` is taken to be all that there is. `used_ids` are never given to a new lesion.
+    `trails` are those of the latest visit's own follow-up, and stand in for the older priors.
     """
     report = progress or (lambda words, fraction: None)
     latest: dict[str, Finding] = {}
     waiting: dict[str, Finding] = {}
-    sought: list[_Sought] = []
+    sought: list[Sought] = []
+    onward: dict[str, Trail] = {}
     registrations: list[Registration | None] = []
     refusal = RegistrationError("A follow-up needs an earlier visit. Give one.")
     for prior in priors:
         if not registrations:
             latest = {finding.id: finding for finding in prior.findings}
             waiting = dict(latest)
-        known = [(waiting[f.id], f.lesion) for f in prior.findings if f.lesion and f.id in waiting]
-        if registrations and not known:
+        elif not any(finding.lesion and finding.id in waiting for finding in prior.findings):
             continue
         report("Aligning the scans", 0.9 * len(sought) / max(len(latest), 1))
         try:
@@ -103,11 +84,15 @@ def follow_up(
             registrations.append(None)
             refusal = error.with_traceback(None)
             continue
+        carried_on = {} if registrations else trails or {}
         registrations.append(registration)
-        for finding, lesion in known:
-            report(f"Looking for {finding.id}", 0.9 * (len(sought) + 0.5) / len(latest))
-            sought.append(_seek(finding, lesion, prior, volume, registration, measurer))
-            del waiting[finding.id]
+        for name, trail in _trails_from(prior, carried_on, registration):
+            if finding := waiting.pop(name, None):
+                report(f"Looking for {name}", 0.9 * (len(sought) + 0.5) / len(latest))
+                one, onward_trail = _seek(finding, trail, volume, measurer)
+                sought.append(one)
+                if onward_trail:
+                    onward[name] = onward_trail
         if not waiting:
             break
     aligned = [registration for registration in registrations if registration]
@@ -121,48 +106,67 @@ def follow_up(
     regions = [lesion.region for lesion in lesions]
     matches = match(*matcher_inputs(carried, regions, volume, aligned[0]))
     used = {*used_ids, *latest}
-    findings, links = _account(in_view, lesions, len(added), matches, bool(measurer), visit, used)
+    findings, links = account(in_view, lesions, len(added), matches, bool(measurer), visit, used)
 
     findings += [
-        _unmeasured(one.finding, one.center_mm, OUTSIDE) for one in sought if not one.carried
+        unmeasured(one.finding, one.center_mm, OUTSIDE) for one in sought if not one.carried
     ]
     for finding in waiting.values():
         moved_mm = (registrations[0] or aligned[0]).to_followup(finding.center_mm)
-        findings.append(_unmeasured(finding, moved_mm, UNCARRIED))
+        findings.append(unmeasured(finding, moved_mm, UNCARRIED))
     if warning := min(aligned, key=lambda registration: registration.similarity).warning:
         findings = [replace(f, note=f"{f.note or ''} {warning}".strip()) for f in findings]
     order = {name: place for place, name in enumerate(latest)}
     findings.sort(
         key=lambda f: order.get(f.id, order.get(f.id.rpartition(".")[0], len(order)) + 0.5)
     )
-    return FollowUp(tuple(findings), links, tuple(registrations))
+    kept = {f.id: onward[f.id] for f in findings if not f.lesion and f.id in onward}
+    return FollowUp(tuple(findings), links, tuple(registrations), kept)
+
+
+def _trails_from(
+    prior: Prior, older: Mapping[str, Trail], registration: Registration
+) -> Iterator[tuple[str, Trail]]:
+    """Into the new scan, which `registration` leads to from the prior's."""
+    neighbours = [finding.lesion.region for finding in prior.findings if finding.lesion]
+    for finding in prior.findings:
+        if finding.lesion:
+            yield finding.id, Trail(finding.lesion, neighbours, prior.volume, registration)
+        elif trail := older.get(finding.id):
+            yield finding.id, replace(trail, transform=trail.transform.then(registration))
 
 
 def _seek(
-    finding: Finding,
-    lesion: Lesion,
-    prior: Prior,
-    volume: Volume,
-    registration: Registration,
-    measurer: "Measurer | None",
-) -> _Sought:
-    region = lesion.region
-    coverage = Coverage.of(region, registration, volume)
+    finding: Finding, trail: Trail, volume: Volume, measurer: "Measurer | None"
+) -> tuple[Sought, Trail | None]:
+    """What the scan shows at the trail's end and, if it shows all of the place, the way on."""
+    lesion, region = trail.lesion, trail.lesion.region
+    coverage = Coverage.of(region, trail.transform, volume)
     if coverage.outside:
-        return _Sought(finding, lesion, registration.to_followup(region.center_mm), coverage)
-    neighbours = [other.lesion.region for other in prior.findings if other.lesion]
-    around = align_around(region, neighbours, prior.volume, volume, registration)
-    carried = Carried.of(region, prior.volume, around.transform)
+        return Sought(
+            finding, lesion, trail.transform.to_followup(region.center_mm), coverage
+        ), None
+    around = align_around(region, trail.neighbours, trail.volume, volume, trail.transform)
+    carried = Carried.of(region, trail.volume, around.transform)
     coverage = Coverage.of(region, around.transform, volume)
-    sought = _Sought(finding, lesion, carried.center_mm, coverage, carried)
-    if measurer is None:
-        return sought
-    sighting = look_for(around)
-    # A lesion that comes back can mean progression, so a doubtful site is not enough for that.
-    sites = [site for site in sighting.sites if not (site.doubtful and finding.status in _ABSENT)]
-    node = bool(finding.description.node)
-    outlines = [outline_site(site, around, volume, measurer, node) for site in sites]
-    return replace(sought, candidates=tuple(filter(None, outlines)), obscured=sighting.obscured)
+    sought = Sought(finding, lesion, carried.center_mm, coverage, carried)
+    if measurer:
+        sighting, said = look_for(around), finding.description
+        # A lesion that comes back can mean progression, so a doubtful site is not enough for that.
+        sites = [site for site in sighting.sites if not (site.doubtful and counts_as_gone(finding))]
+        node = is_node(said.node, said.organ)
+        outlines = [outline_site(site, around, volume, measurer, node) for site in sites]
+        sought = replace(
+            sought,
+            candidates=tuple(filter(None, outlines)),
+            obscured=sighting.obscured,
+            trace=sighting.trace or bool(sighting.sites),
+        )
+    if sought.obscured or not coverage.shows_absence:
+        return sought, None
+    return sought, replace(
+        trail, volume=earlier_part(trail.volume, around), transform=around.transform
+    )
 
 
 def _distinct(added: Sequence[Lesion], candidates: list[Lesion]) -> list[Lesion]:
@@ -173,85 +177,3 @@ def _distinct(added: Sequence[Lesion], candidates: list[Lesion]) -> list[Lesion]
         if max(shares, default=0) < SAME_LESION_OVERLAP:
             lesions.append(candidate)
     return lesions
-
-
-def _account(
-    sought: list[_Sought],
-    lesions: list[Lesion],
-    added_count: int,
-    matches: list[Match],
-    searched: bool,
-    visit: int,
-    used_ids: set[str],
-) -> tuple[list[Finding], tuple[Link, ...]]:
-    """Findings and links from the matcher's answer. A candidate that it left over is dropped."""
-    findings: list[Finding] = []
-    gone: dict[str, float] = {}
-    parents: dict[int, list[tuple[_Sought, float]]] = {}
-    for one, outgoing in _by_source(sought, matches):
-        heirs = {m.target: m.confidence for m in outgoing if m.target is not None}
-        shown_mm = sum(lesions[target].long_axis_mm for target in heirs)
-        cut = any(one.coverage.cuts(one.lesion, lesions[target]) for target in heirs)
-        # What shows of a cut lesion can prove that it has grown, but not that it has shrunk.
-        if cut and shown_mm <= one.lesion.long_axis_mm:
-            findings.append(_unmeasured(one.finding, one.center_mm, CUT.format(shown_mm)))
-        elif heirs:
-            for target, confidence in heirs.items():
-                parents.setdefault(target, []).append((one, confidence))
-        elif one.obscured or not one.coverage.shows_absence:
-            unseen = AT_EDGE if one.coverage.share else OUTSIDE
-            why = OBSCURED if one.coverage.shows_absence else unseen
-            findings.append(_unmeasured(one.finding, one.center_mm, why))
-        else:
-            status = Status.NOT_FOUND if searched else Status.DISAPPEARED
-            findings.append(_unmeasured(one.finding, one.center_mm, None, status))
-            if one.finding.status not in _ABSENT:
-                sureness = NOT_FOUND_CONFIDENCE if searched else 1
-                gone[one.finding.id] = outgoing[0].confidence * sureness
-
-    unlinked = {m.target: m.confidence for m in matches if m.source is None}
-    kept = sorted({*parents, *(n for n in range(added_count) if n in unlinked)})
-    families = [sorted(parents.get(n, []), key=lambda pair: _rank(pair[0])) for n in kept]
-    parent_ids = [[one.finding.id for one, _ in family] for family in families]
-    ids = inherit_ids(parent_ids, [lesions[n].volume_mm3 for n in kept], used_ids)
-    pairs: dict[tuple[str, str], float] = {}
-    new: dict[str, float] = {}
-    for n, name, family in zip(kept, ids, families, strict=True):
-        lesion, heads = lesions[n], [one for one, _ in family]
-        described = [one.finding.description for one in heads if one.finding.id == name]
-        described += [one.finding.description for one in heads] or [Description(kind=Kind.NEW)]
-        cut = any(one.coverage.cuts(one.lesion, lesion) for one in heads)
-        note = CUT.format(lesion.long_axis_mm) if cut else None
-        findings.append(
-            Finding(name, Status.MEASURED, lesion.center_mm, lesion, described[0], note=note)
-        )
-        pairs |= {(one.finding.id, name): confidence for one, confidence in family}
-        if not family:
-            new[name] = unlinked[n]
-    return findings, links_from_pairs(visit, pairs, gone, new)
-
-
-def _by_source(
-    sought: list[_Sought], matches: list[Match]
-) -> Iterator[tuple[_Sought, list[Match]]]:
-    outgoing: list[list[Match]] = [[] for _ in sought]
-    for one in matches:
-        if one.source is not None:
-            outgoing[one.source].append(one)
-    return zip(sought, outgoing, strict=True)
-
-
-def _rank(one: _Sought) -> tuple[bool, bool, float]:
-    """A merge keeps the id of a parent that was last seen, then a target, then the largest."""
-    finding = one.finding
-    return (
-        finding.status in _ABSENT,
-        finding.description.kind != Kind.TARGET,
-        -one.lesion.volume_mm3,
-    )
-
-
-def _unmeasured(
-    earlier: Finding, center_mm: Floats, note: str | None, status: Status = Status.NOT_ASSESSED
-) -> Finding:
-    return Finding(earlier.id, status, center_mm, description=earlier.description, note=note)

@@ -10,6 +10,7 @@ import numpy as np
 
 from meaformer.lib.io.tables import Table, read_table
 from meaformer.lib.tracking.lesion_sets import LesionSet
+from meaformer.lib.tracking.matching import match
 from meaformer.lib.tracking.methods import Matcher
 
 if TYPE_CHECKING:
@@ -32,7 +33,8 @@ class ListedVisit:
 def read_lesion_list(path: Path) -> dict[str, list[ListedVisit]]:
     """Each patient's visits, from 0 to their last.
 
-    A visit has no lesions if its number is skipped, or if its row gives only patient and visit.
+    A visit has no lesions if its row gives only patient and visit. So has one whose number is
+    skipped, unless lesions lie at the same places before and after it.
     """
     table = read_table(path, ("patient", "visit", "lesion", *_MEASURES))
     rows = table.frame.assign(
@@ -54,12 +56,23 @@ def read_lesion_list(path: Path) -> dict[str, list[ListedVisit]]:
             )
         if len(places) > MOST_LESIONS:
             raise table.error(line, f"this visit has over {MOST_LESIONS:,} lesions, the limit.")
-        if number > len(visits):
-            visits.append(no_lesions)
         listed = places[names[places] != ""]
         lesions = LesionSet(measures[listed, :3], measures[listed, 3])
+        if number > len(visits):
+            if visits and _share_a_lesion(visits[-1].lesions, lesions):
+                raise table.error(
+                    line,
+                    f"visit {len(visits)} has no rows, yet lesions from before it are here again. "
+                    "If it was missed, number the visits without a gap. If it showed no lesions, "
+                    "add a row with just its patient and visit.",
+                )
+            visits.append(no_lesions)
         visits.append(ListedVisit(names[listed].tolist(), lesions))
     return patients
+
+
+def _share_a_lesion(before: LesionSet, after: LesionSet) -> bool:
+    return any(None not in (link.source, link.target) for link in match(before, after))
 
 
 def _check_rows(table: Table, rows: "pd.DataFrame") -> None:
@@ -72,6 +85,9 @@ def _check_rows(table: Table, rows: "pd.DataFrame") -> None:
         ),
         f"visit must be a whole number from 0 to {LAST_VISIT}.": (
             (visit % 1 != 0) | ~visit.between(0, LAST_VISIT)
+        ),
+        "no patient has a visit 0. Number each patient's visits from 0.": (
+            (visit == 1) & (visit.min() == 1) & (patient.nunique() > 1)
         ),
         "lesion is empty. Give each lesion an id.": ~named & rows[_MEASURES].notna().any(axis=1),
         **{

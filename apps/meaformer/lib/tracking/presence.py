@@ -21,6 +21,8 @@ FILLED, WHOLE = 0.5, 0.8
 STRAY_MM = 5
 SMALLEST_FRAGMENT = 0.04
 MOST_SITES = 6
+# On the scale of `_proof_needed`. A lump further out may be something that the lesion had hidden.
+OFF_CENTRE = 0.4
 
 # Each is the least that a lump must show, and then what is sure.
 LUMPINESS = (0.3, 0.45)
@@ -47,6 +49,8 @@ class Sighting:
     sites: tuple[Site, ...]
     obscured: bool
     """Finding no site does not show that the lesion has gone."""
+    trace: bool = False
+    """Something within the old outline looks like the lesion, though it may make no site."""
 
 
 def look_for(around: Surroundings) -> Sighting:
@@ -62,7 +66,7 @@ def look_for(around: Surroundings) -> Sighting:
         mask = joined_to(lesion, looks.like | looks.unchanged)
         sites = [_site(mask, lesion, looks.doubtful)]
     else:
-        sites = _remnants(around, looks)
+        return _remnants(around, looks)
     return Sighting(tuple(sites), looks.obscured)
 
 
@@ -70,12 +74,13 @@ def _site(mask: Mask, seed_within: Mask, doubtful: bool) -> Site:
     return Site(mask, _highest(ndimage.distance_transform_edt(mask) * seed_within), doubtful)
 
 
-def _remnants(around: Surroundings, looks: Appearance) -> list[Site]:
+def _remnants(around: Surroundings, looks: Appearance) -> Sighting:
     """Largest first. Any after the first would make a split, and so must be sure."""
     parts, count = cores(looks.like)
     near = looks.distance_mm <= STRAY_MM
     sizes = np.bincount(parts[near], minlength=count + 1)[1:]
     sites: list[Site] = []
+    trace = False
     for label in np.argsort(-sizes)[: min((sizes > 0).sum(), MOST_SITES)] + 1:
         mask = ndimage.binary_dilation(parts == label, iterations=2, mask=looks.like)
         if sites and mask.sum() < SMALLEST_FRAGMENT * sites[0].mask.sum():
@@ -84,9 +89,12 @@ def _remnants(around: Surroundings, looks: Appearance) -> list[Site]:
         seed = _highest(depth_mm * near + 0.1 * looks.likeness * mask)
         fills = (mask & looks.body).sum() > FILLED * looks.body.sum()
         proof = np.inf if fills else _proof_of_lump(around, looks, mask, seed, depth_mm[seed])
-        if proof >= (1 if sites else _proof_needed(around, mask)):
-            sites.append(Site(mask, seed, doubtful=proof < 1 or looks.doubtful))
-    return sites
+        needed = _proof_needed(around, mask)
+        trace |= needed < 1
+        if proof >= (1 if sites else needed):
+            strayed = not fills and needed > OFF_CENTRE
+            sites.append(Site(mask, seed, doubtful=proof < 1 or strayed or looks.doubtful))
+    return Sighting(tuple(sites), looks.obscured, trace)
 
 
 def _proof_needed(around: Surroundings, mask: Mask) -> float:

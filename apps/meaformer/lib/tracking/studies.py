@@ -3,7 +3,6 @@
 import datetime
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import lru_cache
 from itertools import pairwise
 from pathlib import Path
 from typing import Any
@@ -11,7 +10,7 @@ from typing import Any
 from numpy.typing import NDArray
 
 from meaformer.lib.core.errors import InputError
-from meaformer.lib.core.volume import DicomSource, Volume
+from meaformer.lib.core.volume import Volume
 from meaformer.lib.io.images import is_voxel_file, peek_image, read_image
 
 MOST_VISITS = 100
@@ -37,11 +36,9 @@ class Study:
 class _Entry:
     study: Study
     name: str
-    dicom: DicomSource | None
-
-    @property
-    def date(self) -> datetime.date | None:
-        return self.study.date or (self.dicom.date if self.dicom else None)
+    patient_id: str | None
+    """None unless it is DICOM."""
+    date: datetime.date | None
 
 
 class Timeline:
@@ -51,41 +48,53 @@ class Timeline:
         if not 1 <= len(studies) <= MOST_VISITS:
             raise InputError(f"Give 1 to {MOST_VISITS} visits, not {len(studies)}.")
         entries = [_entry(study, place) for place, study in enumerate(studies)]
-        if not allow_different_patients:
-            check_one_patient({entry.name: entry.dicom for entry in entries})
+        ids = [(entry.name, entry.patient_id) for entry in entries]
+        self.is_one_patient = allow_different_patients or have_one_patient_id(ids)
         entries = _by_date(entries)
-        self.patient_id = next((entry.dicom.patient_id for entry in entries if entry.dicom), "")
+        self.patient_id = next((entry.patient_id for entry in entries if entry.patient_id), "")
         self.studies = [entry.study for entry in entries]
         self.names = [entry.name for entry in entries]
         self.dates = [entry.date for entry in entries]
-        self.all_dicom = all(entry.dicom for entry in entries)
+        self.all_dicom = all(entry.patient_id is not None for entry in entries)
         if not len(self.studies[0].clicks) and self.studies[0].mask is None:
             when = f", which is the earliest ({self.dates[0]})" if self.dates[0] else ""
             raise InputError(
                 f"No lesion is marked on the baseline, {self.names[0]}{when}. Name the baseline "
                 "first, and give clicks or a mask on it."
             )
-        ordered = self.studies
-        self.volume = lru_cache(maxsize=2)(lambda visit: _read(ordered[visit]))
+        self._held: dict[int, Volume] = {}
+
+    def volume(self, visit: int) -> Volume:
+        """Two are held, and room is made before a third is read."""
+        if visit not in self._held:
+            if len(self._held) == 2:
+                del self._held[min(self._held)]
+            self._held[visit] = _read(self.studies[visit])
+        return self._held[visit]
 
 
-def check_one_patient(sources: Mapping[str, DicomSource | None]) -> None:
-    """Refuse images, given by name, whose patient ids differ."""
-    named = {one.patient_id: name for name, one in sources.items() if one and one.patient_id}
+def have_one_patient_id(ids: Sequence[tuple[str, str | None]]) -> bool:
+    """Whether each image, given by name, has the same id. Two that differ are refused."""
+    named = {patient_id: name for name, patient_id in ids if patient_id}
     if len(named) > 1:
         first, second, *_ = named.values()
         raise InputError(
             f"{first} and {second} have different patient ids. If they are of one patient, say so "
             "with --allow-different-patients."
         )
+    return all(patient_id for _, patient_id in ids)
 
 
 def _entry(study: Study, place: int) -> _Entry:
     if isinstance(study.mask, str | Path):
         is_voxel_file(Path(study.mask))  # Refuses a wrong path before any work is done.
     if isinstance(study.image, Volume):
-        return _Entry(study, f"image {place}", study.image.dicom)
-    return _Entry(study, str(study.image), peek_image(study.image, study.series))
+        name, dicom = f"image {place}", study.image.dicom
+    else:
+        name, dicom = str(study.image), peek_image(study.image, study.series)
+    if dicom is None:
+        return _Entry(study, name, None, study.date)
+    return _Entry(study, name, dicom.patient_id, study.date or dicom.date)
 
 
 def _by_date(entries: list[_Entry]) -> list[_Entry]:

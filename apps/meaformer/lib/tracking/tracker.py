@@ -1,6 +1,6 @@
 """Follow a patient's lesions over any number of visits."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cache
@@ -21,19 +21,24 @@ from meaformer.lib.core.evolution import (
     Visit,
 )
 from meaformer.lib.core.lesion import Lesion
+from meaformer.lib.core.pieces import separate_lesions
 from meaformer.lib.core.volume import Volume
 from meaformer.lib.io.images import is_voxel_file
 from meaformer.lib.io.masks import read_mask
 from meaformer.lib.measuring.masks import measure_region
 from meaformer.lib.response.history import State
+from meaformer.lib.response.lineage import is_node
 from meaformer.lib.tracking.followup import SAME_LESION_OVERLAP, Prior, follow_up
 from meaformer.lib.tracking.instances import lesions_in_mask
 from meaformer.lib.tracking.lineage import next_id
 from meaformer.lib.tracking.regions import shared_fraction
 from meaformer.lib.tracking.studies import Study, Timeline
+from meaformer.lib.tracking.trails import Trail
 
 if TYPE_CHECKING:
     from meaformer.lib.measuring.measurer import Measurer
+
+IN_PIECES = "Its value in the mask covers {} separate pieces, which are measured as one lesion."
 
 
 @dataclass(frozen=True, eq=False)
@@ -72,21 +77,26 @@ def track(
     visits: list[Visit] = []
     links: list[Link] = []
     used_ids: set[str] = set()
+    trails: Mapping[str, Trail] = {}
     for index, study in enumerate(timeline.studies):
         volume = timeline.volume(index)
         with _naming(timeline.names[index]):
             marked = _marked_lesions(study, volume, model)
             if index:
                 step = follow_up(
-                    _priors(timeline, visits),
+                    _priors(timeline, visits, trails),
                     volume,
                     model() if study.mask is None else None,
                     added=[one.lesion for one in marked],
                     visit=index,
                     used_ids=used_ids,
+                    trails=trails,
                     device=device,
                 )
-                findings = list(step.findings)
+                if not timeline.is_one_patient:
+                    for registration in filter(None, step.registrations):
+                        registration.check_one_patient()
+                findings, trails = list(step.findings), step.trails
                 links += step.links
             else:
                 findings = _baseline_findings(marked, said)
@@ -111,9 +121,9 @@ def track(
     return EvolutionGraph(tuple(visits), tuple(links))
 
 
-def _priors(timeline: Timeline, visits: list[Visit]) -> Iterator[Prior]:
-    """The latest visit, then each visit at which one of its findings was last measured."""
-    waiting = {finding.id for finding in visits[-1].findings}
+def _priors(timeline: Timeline, visits: list[Visit], trailed: Collection[str]) -> Iterator[Prior]:
+    """The latest visit, then each that last measured one of its findings that left no trail."""
+    waiting = {finding.id for finding in visits[-1].findings}.difference(trailed)
     for index in reversed(range(len(visits))):
         measured = {finding.id for finding in visits[index].findings if finding.lesion}
         if index == len(visits) - 1 or measured & waiting:
@@ -186,10 +196,13 @@ def _as_told(
         return finding
     lesion = mark.lesion
     # Which lesion a mark is, and so whether it is a node, is known only after matching.
-    if description.node and mark.click:
+    node = is_node(description.node, description.organ)
+    if node and mark.click:
         lesion = model().measure(volume, click=mark.click, node=True)
-    elif description.node:
+    elif node:
         lesion = measure_region(lesion.region, node=True)
+    if mark.value and (count := len(separate_lesions(lesion.region))) > 1:
+        finding = replace(finding, note=f"{finding.note or ''} {IN_PIECES.format(count)}".strip())
     return replace(finding, lesion=lesion, center_mm=lesion.center_mm, given_value=mark.value)
 
 

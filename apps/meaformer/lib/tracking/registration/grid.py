@@ -1,5 +1,6 @@
 """Cubic grids along the patient's axes, on which scans of any geometry are compared."""
 
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Self
 
@@ -10,6 +11,9 @@ from torch import Tensor
 from torch.nn import functional
 
 from meaformer.lib.core.geometry import Floats
+
+# Whole matrices along the body would cost the square of its length.
+PLANES_AT_ONCE = 48
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,7 +70,18 @@ def separable(values: Tensor, weights_xyz: list[Floats]) -> Tensor:
     """Multiply each axis of `[..., z, y, x]` by its `[new size, old size]` matrix."""
     along_x, along_y, along_z = (values.new_tensor(weights) for weights in weights_xyz)
     planes = along_y @ (values @ along_x.T)
-    return (along_z @ planes.flatten(-2)).unflatten(-1, planes.shape[-2:])
+    flat = planes.flatten(-2)
+    result = flat.new_empty((*flat.shape[:-2], len(along_z), flat.shape[-1]))
+    for new, old in bands(weights_xyz[2], PLANES_AT_ONCE):
+        result[..., new, :] = along_z[new, old] @ flat[..., old, :]
+    return result.unflatten(-1, planes.shape[-2:])
+
+
+def bands(weights: Floats, rows: int) -> Iterator[tuple[slice, slice]]:
+    """Each run of `rows` rows, with the columns that it draws on. The rest is zero."""
+    for start in range(0, len(weights), rows):
+        used = weights[start : start + rows].any(axis=0)
+        yield slice(start, start + rows), slice(used.argmax(), len(used) - used[::-1].argmax())
 
 
 def gaussian_weights(to_mm: Floats, from_mm: Floats, sigma_mm: float) -> Floats:
@@ -85,9 +100,12 @@ def linear_weights(to: Grid, source: Grid) -> list[Floats]:
     ]
 
 
-def blur(values: Tensor, grid: Grid, sigma_mm: float, to: Grid | None = None) -> Tensor:
-    """A Gaussian mean that leaves out NaN, and is NaN where little else lies near."""
+def blurring(
+    values: Tensor, grid: Grid, sigma_mm: float, to: Grid | None = None
+) -> Callable[[Tensor], Tensor]:
+    """A Gaussian mean that leaves out where `values` is NaN, and is NaN where little is left."""
     axes = zip((to or grid).axes_mm, grid.axes_mm, strict=True)
     weights = [gaussian_weights(new, old, sigma_mm) for new, old in axes]
     known = separable((~values.isnan()).to(values.dtype), weights)
-    return (separable(values.nan_to_num(), weights) / known).masked_fill_(known < 0.3, torch.nan)
+    known.masked_fill_(known < 0.3, torch.nan)
+    return lambda image: separable(image.nan_to_num(), weights).div_(known)

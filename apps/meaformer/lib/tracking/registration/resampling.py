@@ -11,6 +11,7 @@ from meaformer.lib.core.geometry import Floats, Geometry
 from meaformer.lib.core.volume import Volume
 from meaformer.lib.tracking.registration.grid import (
     Grid,
+    bands,
     gaussian_weights,
     linear_weights,
     sample,
@@ -21,7 +22,7 @@ AIR_HU = -1024
 # Scanners fill the corners outside the field of view with -2000 or less.
 PADDING_BELOW_HU = -1500
 TISSUE_ABOVE_HU = -500
-SLICES_AT_ONCE = 16
+PLANES_AT_ONCE = 8
 
 
 def corners(low: ArrayLike, high: ArrayLike) -> Floats:
@@ -98,11 +99,12 @@ def _reduce(
 
     box = volume.hu[*map(slice, low_ijk[::-1], high_ijk[::-1] + 1)]
     along_i, along_j, along_k = (torch.tensor(part, device=device).float() for part in weights)
-    planes = along_i.new_empty((len(box), len(along_j), len(along_i)))
-    for start in range(0, len(box), SLICES_AT_ONCE):
-        part = slice(start, start + SLICES_AT_ONCE)
-        slab = torch.from_numpy(np.array(box[part], np.int16, order="C")).to(device)
-        planes[part] = along_j @ (slab.clamp_(min=AIR_HU).float() @ along_i.T)
-    reduced = (along_k @ planes.flatten(1)).unflatten(1, planes.shape[1:])
-    padding = box[nearest[2]].take(nearest[1], 1).take(nearest[0], 2) < PADDING_BELOW_HU
-    return reduced.masked_fill_(torch.from_numpy(padding).to(device), torch.nan)
+    reduced = along_i.new_empty((len(along_k), len(along_j), len(along_i)))
+    for planes, slices in bands(weights[2], PLANES_AT_ONCE):
+        # Thinning out the slices first saves most of the work.
+        slab = torch.from_numpy(np.array(box[slices], np.int16, order="C")).to(device)
+        thinned = along_k[planes, slices] @ slab.clamp_(min=AIR_HU).flatten(1).float()
+        reduced[planes] = along_j @ (thinned.unflatten(1, slab.shape[1:]) @ along_i.T)
+        hu = box[nearest[2][planes]].take(nearest[1], 1).take(nearest[0], 2)
+        reduced[planes].masked_fill_(torch.from_numpy(hu < PADDING_BELOW_HU).to(device), torch.nan)
+    return reduced

@@ -35,6 +35,7 @@ LEVEL_MM = 20
 # From no overlap to full overlap. Different levels of one body reach about 0.3, and more by chance
 # where the overlap is thin.
 LEAST_SIMILARITY = (0.6, 0.38)
+# The chests of two patients reach about 0.5.
 DOUBTFUL_BELOW = 0.6
 PLAINLY_ALIKE = 0.75
 
@@ -56,6 +57,15 @@ class Registration(Transform):
             f"The scans align poorly (similarity {self.similarity:.2f}): check that they are of "
             "the same patient, and check each position."
         )
+
+    def check_one_patient(self) -> None:
+        """For scans that nothing else shows to be of one patient."""
+        if self.warning:
+            raise RegistrationError(
+                f"The scans align poorly (similarity {self.similarity:.2f}), as those of two "
+                "patients do, and no patient id shows that they are of one. If they are, say so "
+                "with --allow-different-patients."
+            )
 
 
 def register(baseline: Volume, followup: Volume, device: str | None = None) -> Registration:

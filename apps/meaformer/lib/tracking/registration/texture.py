@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from meaformer.lib.tracking.registration.grid import Grid, blur
+from meaformer.lib.tracking.registration.grid import Grid, blurring
 
 SOFT_TISSUE_HU = (-200, 250)
 # Steps to air and bone are damped, or they would drown the soft tissue beside them.
@@ -29,11 +29,11 @@ class Texture:
         """From HU on `grid`, at that grid's step or a coarser one."""
         if step_mm > 1.01 * grid.step_mm:
             coarse = grid.with_step(step_mm)
-            hu, grid = blur(hu, grid, step_mm / 2, coarse), coarse
+            hu, grid = blurring(hu, grid, step_mm / 2, coarse)(hu), coarse
         tone = torch.lerp(hu.clamp(*SOFT_TISSUE_HU), hu.clamp(-1000, 1000), HARD_CONTRAST_GAIN)
-        window_mm = WINDOW_STEPS * grid.step_mm
-        detail = tone - blur(tone, grid, window_mm)
-        return cls(grid, detail / (blur(detail**2, grid, window_mm) + NOISE_HU**2).sqrt())
+        local_mean = blurring(tone, grid, WINDOW_STEPS * grid.step_mm)
+        detail = tone - local_mean(tone)
+        return cls(grid, detail / (local_mean(detail**2) + NOISE_HU**2).sqrt())
 
     def at(self, points_mm: Tensor) -> Tensor:
         return read(self.values, self.grid, points_mm)

@@ -35,6 +35,17 @@ class Transform:
         field_mm = separable(self.field_mm, linear_weights(nodes, self.nodes))
         return Transform(self.linear, self.offset_mm, nodes, field_mm)
 
+    def then(self, later: "Transform") -> "Transform":
+        """This map followed by `later`, exact at this one's nodes."""
+        points = self.nodes.points_mm()
+        linear, offset_mm = (
+            later.linear @ self.linear,
+            later.linear @ self.offset_mm + later.offset_mm,
+        )
+        field_mm = later.to_followup(self.to_followup(points)) - points @ linear.T - offset_mm
+        field_mm = np.ascontiguousarray(np.moveaxis(field_mm, -1, 0))
+        return Transform(linear, offset_mm, self.nodes, self.field_mm.new_tensor(field_mm))
+
     def move_grid(self, grid: Grid) -> Tensor:
         """`[z, y, x, 3]`: where each point of `grid` goes."""
         affine = self.nodes.points_mm() @ self.linear.T + self.offset_mm
