@@ -10,6 +10,7 @@ import pytest
 from meaformer import generate_patient
 from meaformer.lib.core.evolution import Finding, Status
 from meaformer.lib.core.region import Region
+from meaformer.lib.evaluation import gate
 from meaformer.lib.io.dicom_results import write_dicom_results
 from meaformer.lib.io.labels import Identity, LabelledLesion
 from meaformer.lib.io.lesion_table import BadCase
@@ -94,6 +95,25 @@ def test_the_archive_s_seg_and_sr_are_labels_but_not_organs_or_unread_answers(tm
 
 def _order(one):
     return 1 if isinstance(one, BadCase) else 2 * len(one.case.masks)
+
+
+def test_a_model_made_live_during_training_stays_live(
+    scans, studies, other_model, tmp_path, monkeypatch
+):
+    site = open_site(studies, tmp_path)
+    registry, chosen = site.measurers.registry, replace(other_model, version="compact-chosen")
+    registry.add(chosen, {"outcome": "given"})
+
+    def train_while_a_user_chooses(*given):
+        registry.use(chosen.version)
+        return other_model
+
+    monkeypatch.setattr(run, "train", train_while_a_user_chooses)
+    monkeypatch.setattr(gate, "gross_failures", lambda *models: [])
+    monkeypatch.setattr(gate, "decide", lambda *found: gate.Verdict(gate.Outcome.PROMOTED, ""))
+    Retraining(SiteLabels(site), site.store, registry, "cpu", lambda *news: None)(8)
+    assert registry.live == chosen.version
+    assert registry.records()[other_model.version]["outcome"] == "refused"
 
 
 def test_faults_leave_the_live_model_alone_and_training_resumes(

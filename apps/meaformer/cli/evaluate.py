@@ -38,6 +38,11 @@ def command(
     device: DeviceOption = None,
 ) -> None:
     """Score measuring against readers, or tracking against true links."""
+    if (tracking and (split or pairs or out or model)) or (table and lesion_type):
+        raise InputError(
+            "--split, --pairs, --out and --model go with --table, and --lesion-type with "
+            "--tracking. Leave out the others."
+        )
     if table and not tracking:
         complete = _evaluate_measuring(table, split, pairs, out, model, device)
     elif tracking and not table:
@@ -59,13 +64,15 @@ def _evaluate_measuring(
     from meaformer.lib.evaluation.measuring import score_case
     from meaformer.lib.evaluation.measuring_tables import response_table, score_tables
     from meaformer.lib.io.data_sets import open_lesions, read_pairs
+    from meaformer.lib.io.deeplesion import INDEX_FILE
+    from meaformer.lib.io.files import check_file_target
     from meaformer.lib.io.tables import write_table
     from meaformer.lib.measuring.measurer import Measurer
 
-    if out and out.resolve() in {
-        path.resolve() for path in (table, table / "DL_info.csv", pairs) if path
-    }:
-        raise InputError(f"The scores would replace {out}. Name another file.")
+    if out:
+        check_file_target(out)
+        if out.resolve() in {x.resolve() for x in (table, table / INDEX_FILE, pairs) if x}:
+            raise InputError(f"The scores would replace {out}. Name another file.")
     lesions, chosen = open_lesions(table, *([split] if split else [Split.TEST, Split.TRAIN]))
     if split and not chosen:
         raise InputError("A lesion table has no splits. Leave out --split.")

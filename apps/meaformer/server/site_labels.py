@@ -40,16 +40,16 @@ _ORGAN = re.compile(
 class SiteLabels:
     def __init__(self, site: "Site") -> None:
         self._site, self._store = site, site.store
-        self._listing: list[tuple[str, str, bool]] = []
+        self._listing: list[tuple[str, str]] = []
         self._listed_until = -np.inf
 
     def images(self) -> list[LabelledImage]:
         images, read, saved = [], self._store.notes(MARKS_NOTES), self._store.labelled()
-        for image, patient, is_outlined in self._marked_images():
-            # Until it has been read, a dose report looks like a report with calipers.
-            known = read.get(image, {"judges": True})
-            if image not in saved and (is_outlined or known["judges"]):
-                images.append(LabelledImage(image, patient, 1, known["judges"], ""))
+        for image, patient in self._marked_images():
+            if image not in saved:
+                # Only reading them tells whether a reader or a program made the marks.
+                judges = read.get(image, {}).get("judges", True)
+                images.append(LabelledImage(image, patient, 1, judges, ""))
         for image, group in groupby(self._store.labels(), lambda label: label.image):
             own = list(group)
             judges = any(label.origin in JUDGING for label in own)
@@ -65,16 +65,16 @@ class SiteLabels:
         except (zlib.error, ValueError, KeyError):
             yield BadCase(image.image, 0, "Its saved labels are damaged. Save them again.")
 
-    def _marked_images(self) -> list[tuple[str, str, bool]]:
-        """Each with its patient, and whether it has outlines. Those that have come last."""
+    def _marked_images(self) -> list[tuple[str, str]]:
+        """Each with its patient. Those with outlines come last, as the newest do."""
         if time.monotonic() > self._listed_until:
             library = self._site.library
             marked, outlined = library.marked(calipers=True), library.marked()
             listed = [info for image, info in library.images().items() if image in marked]
             # A plain file's patient is in its notes, which only `image` reads.
             infos = [library.image(info.id) if info.file else info for info in listed]
-            rows = [(x.id, x.patient or f"image {x.id}", x.id in outlined) for x in infos]
-            self._listing = sorted(rows, key=lambda row: (row[2], row[0]))
+            infos.sort(key=lambda info: (info.id in outlined, info.id))
+            self._listing = [(info.id, info.patient or f"image {info.id}") for info in infos]
             self._listed_until = time.monotonic() + ARCHIVE_LISTING_S
         return self._listing
 

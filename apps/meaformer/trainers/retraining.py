@@ -2,7 +2,7 @@
 
 import shutil
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any, TypeVar
 
 from filelock import FileLock, Timeout
@@ -94,6 +94,9 @@ class Retraining:
 
         compared = list(self._each(plan.gate, compare, "Checking the candidate", 0.9))
         verdict = gate.decide([one for one in compared if one], gate.gross_failures(*models))
+        if verdict.outcome is gate.Outcome.PROMOTED and self._registry.live != plan.start:
+            reason = "The candidate was set aside: another model was made live during training."
+            verdict = replace(verdict, outcome=gate.Outcome.REFUSED, reason=reason)
         result = {"version": candidate.version, **asdict(verdict), "skipped": self._skipped_lines()}
         data = {"as_saved_at": plan.made_at, "training": plan.training, "gate": plan.gate}
         self._registry.add(candidate, result | {"settings": candidate.training, "data": data})

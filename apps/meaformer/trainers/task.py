@@ -47,7 +47,7 @@ class Trainer(TrainTask):
     def start(self, request: Mapping[str, Any]) -> dict[str, Any]:
         """Stock clients send other trainers' options too, which are ignored."""
         updates = str(request.get("updates", self._updates))
-        if not (updates.isdecimal() and 0 < int(updates[:9]) <= MOST_UPDATES):
+        if not (updates.isdecimal() and len(updates) < 9 and 0 < int(updates) <= MOST_UPDATES):
             raise InputError(f"updates must be a whole number from 1 to {MOST_UPDATES:,}.")
         # If the server is killed from here on, it must not take an earlier stop for this run's.
         self._store.update_note(STATE_NOTE, {"held": False})

@@ -10,6 +10,7 @@ from pathlib import Path
 import torch
 
 from meaformer.lib.core.errors import InputError
+from meaformer.lib.io.files import check_file_target
 from meaformer.lib.network.checkpoint import DESCRIPTION_FILE, Checkpoint
 from meaformer.lib.network.export import load_network, save_model
 from meaformer.lib.network.imagenet import load_imagenet
@@ -128,8 +129,7 @@ def train(samples: Iterable[Sample], out: Path, settings: Settings, report: Repo
 def _check(settings: Settings, out: Path) -> None:
     if (out / DESCRIPTION_FILE).exists():
         raise InputError(f"{out} already holds a model. Choose another folder.")
-    if out.exists() and not out.is_dir():
-        raise InputError(f"{out} is a file. Name a folder for the model.")
+    check_file_target(out / DESCRIPTION_FILE)
     if not (settings.minutes or settings.updates or settings.as_published):
         raise InputError("Say how long to train, in minutes or in updates.")
     if settings.start and settings.imagenet:
