@@ -19,9 +19,11 @@ def command(
     port: Annotated[int, typer.Option(min=0, max=65535, help="With --serve.")] = 8000,
 ) -> None:
     """Measure, track and assess a generated patient."""
+    from meaformer.lib.io.files import check_folder_target
     from meaformer.lib.phantoms.dicom import write_patient
     from meaformer.lib.phantoms.patient import generate_patient
 
+    check_folder_target(out)
     print(f"Generating a patient with {VISITS} visits in {out / 'patient'}", flush=True)
     patient = generate_patient(visits=VISITS)
     folders = write_patient(patient, out / "patient")

@@ -32,11 +32,11 @@ def check_file_target(path: Path) -> None:
         raise InputError(f"{path} is {kind}. Name a file to write.")
     if path.exists() and not os.access(path, os.W_OK):
         raise PermissionError(errno.EACCES, "This file is read-only", str(path))
-    _nearest_folder(path.parent)
+    check_folder_target(path.parent)
 
 
-def _nearest_folder(folder: Path) -> Path:
-    """The folder, or the one that it would be made in, checked to take new files."""
+def check_folder_target(folder: Path) -> Path:
+    """Refuse a folder that cannot take new files. Gives it, or the one it would be made in."""
     existing = next(path for path in (folder, *folder.absolute().parents) if path.exists())
     if not existing.is_dir():
         raise InputError(f"{existing} is a file. Name a folder for the results.")
@@ -77,7 +77,7 @@ def draft_folder(out: Path, index_name: str) -> Iterator[Path]:
 
     The file `index_name` lists the others, so it goes first and comes last.
     """
-    existing = _nearest_folder(out)
+    existing = check_folder_target(out)
     check_file_target(out / index_name)
     out.mkdir(parents=True, exist_ok=True)
     try:
