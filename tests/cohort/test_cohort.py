@@ -58,6 +58,15 @@ def test_each_patient_has_a_folder_and_failures_are_isolated(trial):
     assert [row["organ"] for row in rows(trial / "local/lesions.csv")] == ["lung", "liver"] * 6
 
 
+def test_a_patient_with_no_follow_up_is_a_case_to_review(trial, tmp_path, monkeypatch):
+    (trial / "alone.csv").write_text(
+        "\n".join((trial / "patients.csv").read_text().splitlines()[:2])
+    )
+    monkeypatch.setattr(run, "run_locally", lambda work, jobs, _: ((j, work(j)) for j in jobs))
+    [result] = run.run_cohort(trial / "alone.csv", tmp_path)
+    assert "no follow-up" in result.review[0]
+
+
 def test_the_sdtm_export_gives_the_same_responses(trial, cli, tmp_path):
     out = trial / "local"
     cli("response", out / "tr.csv", "--tu", out / "tu.csv", "--out", tmp_path / "again.csv")

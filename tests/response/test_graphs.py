@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from meaformer.lib.core.evolution import Event, EvolutionGraph, Kind, Status
 from meaformer.lib.core.lesion import Flag
-from meaformer.lib.response import assess_graph, best_response, propose_targets
+from meaformer.lib.response import assess_graph, best_response
 from tests.response.graphs import finding, link, visit
 
 TARGET = {"kind": Kind.TARGET}
@@ -15,6 +15,10 @@ TARGET = {"kind": Kind.TARGET}
 
 def assessed(*visits, links=()):
     return assess_graph(EvolutionGraph(visits, tuple(links)))
+
+
+def targets(baseline):
+    return {one.lesion for one in assessed(baseline)[0].lesions if one.kind is Kind.TARGET}
 
 
 def checked(*findings, **options):
@@ -34,7 +38,7 @@ def test_a_target_must_be_measurable(size_mm, node, thickness_mm, valid):
     said = finding("L1", *sizes, node=node, **TARGET)
     assert checked(said, thickness_mm=thickness_mm) == ([] if valid else [("L1",)])
     unsaid = visit(0, finding("L1", *sizes, node=node), thickness_mm=thickness_mm)
-    assert propose_targets(unsaid) == (("L1",) if valid else ())
+    assert targets(unsaid) == ({"L1"} if valid else set())
 
 
 def test_a_node_under_10_mm_is_normal():
@@ -71,8 +75,7 @@ def test_the_proposal_keeps_the_users_choices_and_then_takes_the_largest():
         *(finding(f"lung{size}", size, organ="lung") for size in (20, 21, 22)),
         *(finding(f"skin{size}", size, organ="skin") for size in (12, 13)),
     ]
-    proposed = propose_targets(visit(0, *findings))
-    assert proposed == ("chosen", "liver50", "lung22", "lung21", "skin13")
+    assert targets(visit(0, *findings)) == {"chosen", "liver50", "lung22", "lung21", "skin13"}
     assert not checked(*findings)
 
 

@@ -169,6 +169,8 @@ def test_instance_ids_are_kept_and_a_binary_mask_is_parted(patient):
     assert list(lesions_in_mask(np.select([labels > 2, labels > 0], [40, 9]), geometry)) == [9, 40]
     with pytest.raises(InputError, match="whole numbers"):
         lesions_in_mask(labels / 2, geometry)
+    with pytest.raises(InputError, match="background of 0"):
+        lesions_in_mask(labels + 1, geometry)
     specks = np.zeros_like(labels)
     specks[::4, ::4, ::4] = 1
     with pytest.raises(InputError, match="the limit is 1,000"):

@@ -31,10 +31,12 @@ def command(
     ] = Method.DEFAULT,
 ) -> None:
     """Link lesions whose positions are already in one frame, through merges and splits."""
+    from meaformer.lib.io.files import check_file_target
     from meaformer.lib.io.tables import write_table
     from meaformer.lib.tracking.lesion_lists import LINK_COLUMNS, link_rows, read_lesion_list
     from meaformer.lib.tracking.methods import MATCHERS
 
+    check_file_target(out)
     patients = read_lesion_list(lesion_list)
     if out.exists() and out.samefile(lesion_list):
         raise InputError(f"--out would overwrite the list {lesion_list}. Name another file.")

@@ -29,10 +29,12 @@ def command(
     """Align two scans of a patient, and write where each baseline point lies in the follow-up."""
     import numpy as np
 
+    from meaformer.lib.io.files import check_file_target
     from meaformer.lib.io.images import read_image
     from meaformer.lib.io.tables import read_table, write_table
     from meaformer.lib.tracking.studies import have_one_patient_id
 
+    check_file_target(out)
     table = read_table(points, AXES)
     points_mm = np.column_stack([table.numbers(axis, allow_empty=False) for axis in AXES])
     if out.exists() and any(

@@ -25,6 +25,7 @@ def command(
     stable_days: StableDaysOption = 42,
 ) -> None:
     """Work out each visit's response from a table of measurements."""
+    from meaformer.lib.io.files import check_file_target
     from meaformer.lib.response import Criteria, Protocol
     from meaformer.lib.response.reads_table import read_histories
     from meaformer.lib.response.results_table import Assessed, assess_histories, write_responses
@@ -33,6 +34,7 @@ def command(
 
     outputs = [out, *(sdtm / f"{domain}.csv" for domain in ("tu", "tr", "rs") if sdtm)]
     for output in outputs:
+        check_file_target(output)
         if output.resolve() in (reads.resolve(), tu and tu.resolve()):
             raise InputError(f"{output} is an input, and would be overwritten. Write elsewhere.")
     histories = read_sdtm(tu, reads) if tu else read_histories(reads)

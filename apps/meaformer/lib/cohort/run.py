@@ -11,6 +11,7 @@ from meaformer.lib.cohort.receipts import Finished, read_finished
 from meaformer.lib.cohort.tables import TABLES, Result, write_tables
 from meaformer.lib.cohort.workers import run_locally, run_on_cluster
 from meaformer.lib.core.errors import InputError
+from meaformer.lib.io.files import check_file_target
 from meaformer.lib.network.checkpoint import Checkpoint
 from meaformer.lib.response import Criteria, Protocol
 
@@ -32,6 +33,7 @@ def run_cohort(
     table, out = Path(table), Path(out).resolve()
     if table.resolve() in [out / name for name in (*TABLES, PAGE)]:
         raise InputError(f"The results would replace {table}. Name another folder.")
+    check_file_target(out / PAGE)
     patients = read_patients(table)
     version = Checkpoint.open(model).version
     settings = Settings(

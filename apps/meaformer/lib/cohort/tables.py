@@ -35,7 +35,7 @@ class Result(NamedTuple):
         if not self.finished:
             return [self.problem]
         responses = self.finished.assessed.responses
-        points = []
+        points = [] if responses[1:] else ["There is no follow-up scan, so the response is NE."]
         for concern in self.finished.concerns:
             visits = (responses[visit].date or f"visit {visit}" for visit in concern.visits)
             points.append(f"{', '.join(filter(None, [concern.lesions, *visits]))}: {concern.words}")

@@ -10,7 +10,6 @@ import gc
 import multiprocessing
 import os
 import platform
-import signal
 import threading
 import uuid
 from collections import deque
@@ -86,8 +85,6 @@ def _start_worker(threads: int) -> None:
     for name in _THREAD_LIMITS:
         os.environ.setdefault(name, str(threads))
     atexit.register(gc.freeze)  # The last collection would walk all of torch, for half a second.
-    # Ctrl-C reaches every process of the command, and the parent speaks for all.
-    signal.signal(signal.SIGINT, lambda *_: os._exit(1))
     threading.Thread(target=_end_with_parent, daemon=True).start()
 
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from meaformer.lib.core.errors import InputError
+from meaformer.lib.core.pieces import labelled_regions
 from meaformer.lib.core.region import Region
 from meaformer.lib.core.volume import Volume
 from meaformer.lib.evaluation.matching import COMPARED, Scene, Scores, score_matcher
@@ -12,7 +13,6 @@ from meaformer.lib.evaluation.tracking_layout import Case, find_cases, read_trut
 from meaformer.lib.io.images import read_image
 from meaformer.lib.io.masks import read_mask
 from meaformer.lib.tracking.cues import describe_pair
-from meaformer.lib.tracking.instances import regions_by_value
 from meaformer.lib.tracking.registration import register
 
 COLUMNS = {
@@ -88,7 +88,7 @@ def _read_visit(
     if not values:
         return volume, []
     path = case.file(visit, "mask", number)
-    regions = regions_by_value(read_mask(path, volume.geometry), volume.geometry)
+    regions = labelled_regions(read_mask(path, volume.geometry), volume.geometry)
     if lacking := set(values) - regions.keys():
         raise InputError(
             f"{path} has no lesion {min(lacking)}, which {case.name}.csv lists. Mend either."

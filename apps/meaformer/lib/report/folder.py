@@ -7,15 +7,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
 from meaformer.lib.core.errors import InputError
 from meaformer.lib.core.evolution import Description, EvolutionGraph, Finding, Visit
-from meaformer.lib.core.geometry import Geometry
 from meaformer.lib.core.volume import Volume
 from meaformer.lib.io.files import draft_folder
 from meaformer.lib.io.labels import LabelledLesion, new_uid
-from meaformer.lib.io.masks import write_mask
+from meaformer.lib.io.masks import write_regions
 from meaformer.lib.report.page import write_report
 from meaformer.lib.response import Criteria, Protocol, Response, assess_graph, best_response
 from meaformer.lib.tracking.lineage import label_values
@@ -72,8 +69,8 @@ def track_to_folder(
                 for f in graph.visits[index].findings
                 if f.lesion
             ]
-            labels = _label_map(volume.geometry, lesions)
-            write_mask(draft / _mask_name(index), labels, volume.geometry)
+            regions = [(one.lesion.region, one.label_value) for one in lesions]
+            write_regions(draft / _mask_name(index), regions, volume.geometry)
             if dicom:
                 from meaformer.lib.io.dicom_results import write_dicom_results
 
@@ -91,15 +88,6 @@ def track_to_folder(
 
 def _mask_name(index: int) -> str:
     return f"visit-{index}-mask.nii.gz"
-
-
-def _label_map(geometry: Geometry, lesions: Sequence[LabelledLesion]) -> np.ndarray:
-    """Where outlines overlap, the smaller lesion is drawn on top."""
-    highest = max((one.label_value for one in lesions), default=0)
-    labels = np.zeros(geometry.shape_kji, np.min_scalar_type(highest))
-    for one in sorted(lesions, key=lambda one: -one.lesion.volume_mm3):
-        labels[one.lesion.region.box][one.lesion.region.voxels] = one.label_value
-    return labels
 
 
 def _record(

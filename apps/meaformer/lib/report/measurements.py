@@ -9,7 +9,7 @@ from typing import Any
 
 from meaformer.lib.core.lesion import Lesion
 from meaformer.lib.core.volume import Volume
-from meaformer.lib.io.masks import write_mask
+from meaformer.lib.io.masks import write_regions
 from meaformer.lib.io.tables import write_table
 from meaformer.lib.report.pictures import lesion_png
 
@@ -43,7 +43,7 @@ def measured_row(case: str, volume: Volume, lesion: Lesion, folder: Path | None)
     if folder is not None:
         stem = _file_stem(case)
         row |= {"mask": f"{stem}-mask.nii.gz", "picture": f"{stem}.png"}
-        write_mask(folder / row["mask"], lesion.mask(), volume.geometry)
+        write_regions(folder / row["mask"], [(lesion.region, 1)], volume.geometry)
         (folder / row["picture"]).write_bytes(lesion_png(volume, lesion))
     return row
 

@@ -43,11 +43,6 @@ def assess_graph(
     return tuple(finished)
 
 
-def propose_targets(visit: Visit) -> tuple[str, ...]:
-    """The user's targets, and after them the largest measurable lesions that RECIST allows."""
-    return _propose(visit, {finding.id: finding.description for finding in visit.findings})
-
-
 def counts_as_gone(finding: Finding) -> bool:
     """A reader's word wins over the search's and the mask's."""
     if finding.state:
@@ -101,6 +96,7 @@ def _descriptions(graph: EvolutionGraph) -> dict[str, Description]:
 
 
 def _propose(visit: Visit, said: dict[str, Description]) -> tuple[str, ...]:
+    """The user's targets, and after them the largest measurable lesions that RECIST allows."""
     reads = [_first_read(finding, said[finding.id], 0, False) for finding in visit.findings]
     lesions = Lineage().advance(reads)
     chosen = [lesion for lesion in lesions if said[lesion.lesion].kind is Kind.TARGET]
