@@ -13,6 +13,8 @@ from tests.viewer.patients import write_studies
 
 pytestmark = pytest.mark.browser
 
+SHOW = f"""imageIndex => cornerstone.utilities.jumpToSlice(
+    {VIEWPORT}.element, {{ imageIndex, debounceLoading: true }})"""
 ACQUISITION = (
     f"() => cornerstone.metaData.get('instance', {VIEWPORT}.getCurrentImageId()).AcquisitionNumber"
 )
@@ -29,10 +31,12 @@ def test_choosing_a_phase_saving_after_a_colleague_and_remeasuring(browser, tmp_
         page, panel = viewer.page, viewer.panel
         page.on("dialog", lambda dialog: dialog.accept())
         viewer.open(study.uid)
-        viewer.press(re.compile("AcquisitionNumber 2"))
+        page.evaluate(SHOW, 30)
+        viewer.press(re.compile("Scan 2"))
+        page.wait_for_function(f"({ACQUISITION})() == 2")
         viewer.click(point)  # The first image at that place is of the other phase.
         expect(panel.get_by_role("alert")).to_contain_text("another scan in the series")
-        page.evaluate(f"{VIEWPORT}.setImageIdIndex({VIEWPORT}.getCurrentImageIdIndex() + 64)")
+        page.evaluate(SHOW, page.evaluate(f"{VIEWPORT}.getCurrentImageIdIndex()") + 64)
         page.wait_for_function(f"({ACQUISITION})() == 2")
         viewer.wait_for_slice(point)
         page.mouse.click(*page.evaluate(TO_PAGE, point))
@@ -63,3 +67,4 @@ def test_choosing_a_phase_saving_after_a_colleague_and_remeasuring(browser, tmp_
         expect(panel.locator(".model")).to_contain_text("Model compact-newer.")
         expect(viewer.row("L2")).to_contain_text("Remeasured")
         expect(panel.get_by_role("status")).to_contain_text("Saved as version 4")
+        expect(page.get_by_text("Loading...")).to_have_count(0)

@@ -5,6 +5,8 @@ import io
 import json
 import os
 import zlib
+from itertools import cycle
+from random import Random
 
 import nibabel
 import numpy as np
@@ -147,9 +149,8 @@ def test_real_requests_of_the_panel_with_a_value_spoilt(site):
         for action in actions
     ]
 
-    @settings(max_examples=25 * EXAMPLES, **QUICK)
-    @given(st.randoms(use_true_random=False))
-    def ask(random):
+    random = Random(0)
+    for _ in range(25 * EXAMPLES):
         route, body = copy.deepcopy(random.choice(requests_))
         holder, key = random.choice(list(places(body)))
         # Most values of another type would get no further than the schema.
@@ -158,7 +159,13 @@ def test_real_requests_of_the_panel_with_a_value_spoilt(site):
         reply = server.request("POST", f"/reading/{route}", data=json.dumps(body), headers=kind)
         assert_no_fault(reply, (route, body.get("action"), key, holder[key]))
 
-    ask()
+
+def test_odd_searches_of_the_folder(site):
+    server, before, _ = site
+    names = ["limit", "offset", "PatientName", "StudyDate", "Rows", "ContentSequence", "-1", "1.2"]
+    for path in ("studies", "series", f"studies/{before.study.uid}/instances"):
+        for name, value in zip(names * 3, cycle(["[*", "-", "²", "\0", "9" * 30])):
+            assert_no_fault(server.get(f"/dicomweb/{path}", **{name: value}), (path, name, value))
 
 
 @pytest.fixture

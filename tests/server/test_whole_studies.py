@@ -2,6 +2,7 @@
 
 import shutil
 import threading
+import time
 
 import numpy as np
 import pydicom
@@ -80,6 +81,16 @@ def test_in_a_large_tree_a_series_is_up_to_date_when_it_is_asked_for(case, tmp_p
     shutil.move(late, case.path)
     (series,) = index.series("SeriesInstanceUID", case.id)
     assert series["00201209"]["Value"] == [COARSE[0]]
+
+
+def test_in_a_large_tree_a_search_after_a_pause_has_the_new_studies(case, tmp_path, monkeypatch):
+    for number in range(LONG_LIST):
+        (tmp_path / f"tree/{number}").mkdir(parents=True)
+    index = FolderIndex((tmp_path / "tree",), tmp_path)
+    shutil.move(case.path, tmp_path / "tree")
+    morning = time.monotonic() + 8 * 3600
+    monkeypatch.setattr(time, "monotonic", lambda: morning)
+    assert len(index.series()) == 1
 
 
 def test_a_long_list_is_renewed_while_the_last_is_handed_out():

@@ -12,6 +12,7 @@ from meaformer.lib.core.evolution import Description, Event, Finding, Kind, Link
 from meaformer.lib.core.geometry import Geometry
 from meaformer.lib.core.lesion import Caliper, Flag, Lesion, Measurement
 from meaformer.lib.core.region import Region
+from meaformer.lib.store.offers import Offers
 from meaformer.lib.store.reads import ConflictError, Origin, Provenance, Read, Scan
 from meaformer.lib.store.store import Store
 
@@ -55,6 +56,19 @@ def test_a_read_comes_back_exactly(store, tmp_path):
     assert (saved.read.links, saved.read.prior, saved.version.reader) == (links, "z", "Dr É")
     assert saved.read.provenance["L1"].extra == {"click": [1]}
     assert saved.response == {"overall": "SD"}
+
+
+def test_a_store_without_offers_gains_them_and_they_keep_to_their_grid(store, tmp_path):
+    store.save(read("a", finding("L1")), SCAN)
+    with closing(sqlite3.connect(store.path)) as database:
+        database.executescript("DROP TABLE offers; DROP TABLE follow_ups; DROP INDEX unsent")
+    lesion = Store(tmp_path).latest("a").read.measured[0].lesion
+    Offers(store.path).add_lesion("a", lesion, {"node": True})
+    (offer,) = Offers(store.path).on("a", GRID).lesions
+    assert np.array_equal(offer.lesion.mask(), lesion.mask())
+    assert offer.prompt == {"node": True}
+    moved = dataclasses.replace(GRID, slice_origins_mm=GRID.slice_origins_mm + 1)
+    assert Offers(store.path).on("a", moved).lesions == []
 
 
 def test_saving_and_withdrawing_add_versions(store):

@@ -1,6 +1,7 @@
 """Label maps as clients send them and the regions in them."""
 
 import math
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
@@ -9,6 +10,7 @@ from scipy import ndimage
 
 from meaformer.lib.core.errors import InputError
 from meaformer.lib.core.geometry import Geometry
+from meaformer.lib.core.pieces import blocks, labelled_regions
 from meaformer.lib.core.region import Region
 from meaformer.lib.io.masks import Labels, read_mask
 from meaformer.lib.store.reads import MAX_LABEL_VALUE
@@ -34,16 +36,14 @@ def read_label_map(file: Path, geometry: Geometry) -> dict[int, Region]:
 
 
 def regions_by_value(labels: Labels, geometry: Geometry) -> dict[int, Region]:
-    used = np.flatnonzero(labels.reshape(len(labels), -1).max(axis=1))
-    if not used.size:
-        return {}
-    slab, start = labels[used[0] : used[-1] + 1], (used[0], 0, 0)
-    boxes = {value: box for value, box in enumerate(ndimage.find_objects(slab), 1) if box}
-    check_boxes(slab[box].shape for box in boxes.values())
-    return {
-        value: Region.from_mask(geometry, slab[box] == value, _corner(box) + start)
-        for value, box in boxes.items()
-    }
+    corners = defaultdict(list)
+    for block in blocks(labels, geometry):
+        for value, box in enumerate(ndimage.find_objects(labels[block.box]), 1):
+            if box:
+                ends = np.transpose([(side.start, side.stop) for side in box])
+                corners[value].extend(ends + block.corner_kji)
+    check_boxes(np.ptp(ends, axis=0).tolist() for ends in corners.values())
+    return labelled_regions(labels, geometry)
 
 
 def check_boxes(shapes: Iterable[Sequence[int]]) -> None:
@@ -57,7 +57,3 @@ def check_boxes(shapes: Iterable[Sequence[int]]) -> None:
 
 def same_voxels(one: Region, other: Region) -> bool:
     return one.corner_kji == other.corner_kji and np.array_equal(one.voxels, other.voxels)
-
-
-def _corner(box: tuple[slice, ...]) -> np.ndarray:
-    return np.array([side.start for side in box])

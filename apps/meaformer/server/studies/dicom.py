@@ -15,8 +15,7 @@ from meaformer.lib.io.labels import OWN_SERIES
 from meaformer.lib.io.rtstruct import read_rtstruct
 from meaformer.lib.io.seg import read_seg
 from meaformer.lib.io.spellings import date_readings
-from meaformer.lib.io.sr import LONG_AXIS_CODES
-from meaformer.lib.io.sr import read_sr
+from meaformer.lib.io.sr import LONG_AXIS_CODES, read_sr
 from meaformer.lib.store.store import Store
 from meaformer.server.cache import Listing
 from meaformer.server.errors import UpstreamError

@@ -40,6 +40,8 @@ SERIES_KEYWORDS = (
 # A folder this fresh may change again within its clock's tick, or hold a file still being copied.
 SETTLING_S = 2
 LOOK_AT_FOLDER_S = 2e-5
+# After this long with no scan, a search waits for one, or it would miss the night's studies.
+OVERDUE_S = 60
 _DESCRIBED_TAGS = {
     int(json_key(x), 16) for x in ("SpecificCharacterSet", *STUDY_KEYWORDS, *SERIES_KEYWORDS)
 }
@@ -62,7 +64,7 @@ class FolderIndex:
         self._lock, self._scanning = threading.Lock(), threading.Lock()
         self._settled: dict[Path, tuple[int, list[Path]]] = {}
         self._groups: dict[str, dict[str, list[Attributes]]] = {}
-        self._next_scan = 0.0
+        self._next_scan = time.monotonic()
         try:
             self._open()
         except sqlite3.DatabaseError:
@@ -88,8 +90,9 @@ class FolderIndex:
 
     def series(self, keyword: str = "", value: str = "") -> list[Attributes]:
         """Every series, or those whose attribute has exactly this value."""
-        self.refresh()
-        if keyword == "SeriesInstanceUID" and self._is_large:
+        is_one = keyword == "SeriesInstanceUID"
+        self.refresh(wait=not is_one and time.monotonic() > self._next_scan + OVERDUE_S)
+        if is_one and self._is_large:
             # It may be about to be measured, so it does not wait for its turn.
             self.take_in(
                 self._folders_of("SELECT DISTINCT folder FROM files WHERE series = ?", value)
@@ -117,10 +120,10 @@ class FolderIndex:
                 self._scan(folder)
         self._follow_other_writers()
 
-    def refresh(self, now: bool = False) -> None:
-        """Take in the files that have come or gone. In a large tree, no request waits for this."""
+    def refresh(self, now: bool = False, wait: bool = False) -> None:
+        """Take in the files that have come or gone. A large tree is scanned in the background."""
         if (now or time.monotonic() >= self._next_scan) and self._scanning.acquire(blocking=now):
-            if self._is_large and not now:
+            if self._is_large and not (now or wait):
                 threading.Thread(target=self._scan_all, daemon=True).start()
             else:
                 self._scan_all()
@@ -167,6 +170,8 @@ class FolderIndex:
         newest_ns = max([changed_ns, *(file.st_mtime_ns for file in files.values())])
         if abs(time.time() - newest_ns / 1e9) > SETTLING_S:
             self._settled[folder] = changed_ns, inside
+        else:
+            self._settled.pop(folder, None)
         return inside
 
     def _index(self, folder: Path, stamps: dict[bytes, str]) -> None:

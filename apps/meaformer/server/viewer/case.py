@@ -2,11 +2,11 @@
 
 from collections import defaultdict
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import NamedTuple
 
 from meaformer.lib.core.errors import InputError
-from meaformer.lib.core.evolution import EvolutionGraph, Finding, Visit
+from meaformer.lib.core.evolution import EvolutionGraph, Finding, Link, Visit
 from meaformer.lib.core.lesion import Lesion
 from meaformer.lib.measuring.measurer import Measurer
 from meaformer.lib.response import assess_graph
@@ -65,8 +65,7 @@ class Case:
 
     @cached_property
     def counted_before(self) -> dict[str, Counted]:
-        responses = assess_graph(self.past) if self.past.visits else ()
-        return {one.lesion: one for response in responses for one in response.lesions}
+        return _counted(self.past.visits, self.past.links)
 
     def lesion(self, outline: Outline) -> Lesion:
         if id(outline) not in self._lesions:
@@ -101,6 +100,13 @@ class Case:
 
     def graph(self, read: Read) -> EvolutionGraph:
         return EvolutionGraph((*self.past.visits, read.visit), (*self.past.links, *read.links))
+
+
+@lru_cache(8)
+def _counted(visits: tuple[Visit, ...], links: tuple[Link, ...]) -> dict[str, Counted]:
+    """The store hands out the same visits until one of them is saved again."""
+    responses = assess_graph(EvolutionGraph(visits, links)) if visits else ()
+    return {one.lesion: one for response in responses for one in response.lesions}
 
 
 def sheet_of(read: Read) -> Sheet:

@@ -103,6 +103,8 @@ def _can_be_opened(site: Site, version: Version) -> bool:
 
 def _notices(site: Site, case: Case, sheet: Sheet, prior: str | None) -> list[str]:
     notices = []
+    if number := case.info.id.partition(":")[2]:
+        notices.append(f"The series holds several scans, and this read is of scan {number}.")
     if prior and prior != sheet.prior:
         notices.append(
             f"The study of {site.image(prior).date} was read after this one was saved, and does "

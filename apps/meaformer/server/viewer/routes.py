@@ -70,7 +70,10 @@ def _router(site: Site) -> APIRouter:
             try:
                 chosen = acquisition_to_open(site, image)
             except AcquisitionChoiceError as error:
-                return {"choices": error.choices}
+                choices = error.choices.items()
+                return {
+                    "choices": {x: f"Scan {x.partition(':')[2]}: {words}" for x, words in choices}
+                }
             case, sheet, saved, as_saved, notices, prior = open_sheet(site, chosen, start, progress)
             return {
                 "view": view_of(case, sheet),

@@ -9,7 +9,7 @@ import { EXTENSION, PANEL, PROTOCOL, SAVED } from './extension.js';
 import { overlayTool } from './overlay.js';
 import { listenToPointer } from './pointer.js';
 import { watchTraining } from './training.js';
-import { giveWindow, redraw, seriesIn } from './viewports.js';
+import { giveWindow, redraw, seriesIn, showRead } from './viewports.js';
 
 const PANEL_WIDTH_PX = 360;
 
@@ -33,6 +33,7 @@ function introduce(reading, loaded) {
   if (!reading?.view || reading.introduced || !loaded.has(reading.image)) return;
   reading.introduced = true;
   if (reading.lesions.length) select(reading.selected ?? reading.lesions[0]);
+  else showRead(reading.image);
 }
 
 function enter(services) {

@@ -35,6 +35,12 @@ export function showsRead(viewport) {
   return isRead(seriesIn(viewport.id), imageId);
 }
 
+/** Turn from another acquisition to the same place in the one being read. */
+export function showRead(image) {
+  const astray = viewportsOf(image).find(viewport => !showsRead(viewport));
+  if (astray) jumpTo(image, astray.canvasToWorld([0, 0]));
+}
+
 export function frameOf(image) {
   const displaySets = window.services.displaySetService.getDisplaySetsForSeries(image);
   return displaySets[0]?.instances[0].FrameOfReferenceUID;
