@@ -9,7 +9,7 @@ USER orthanc
 WORKDIR /data
 CMD ["/usr/sbin/Orthanc", "/etc/meaformer/orthanc.json"]
 
-FROM python:3.12-slim-bookworm AS meaformer
+FROM python:3.11-slim-bookworm AS meaformer
 # For a GPU, build with --build-arg TORCH_INDEX=https://pypi.org/simple
 ARG TORCH_INDEX=https://download.pytorch.org/whl/cpu
 ENV PIP_NO_CACHE_DIR=1

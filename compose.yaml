@@ -1,4 +1,6 @@
 # MeaFormer beside an Orthanc archive. Both ask for a login, and answer on this computer alone.
+name: meaformer
+
 services:
   meaformer:
     build: { context: ., target: meaformer }
