@@ -1,69 +1,115 @@
 """Choosing labels by uncertainty against choosing them at random, over three seeds.
 
-python -m benchmarks.active_learning LESIONS_FOLDER [--updates N]
+python -m benchmarks.active_learning LESIONS_FOLDER WORK_FOLDER
 
-The shipped model has learnt train.csv as it is, so the site is its lung nodules as another kernel
-shows them. Each choice of labels fine-tunes the shipped model, which is scored on dev.csv's nodules
-under that kernel.
+The shipped model has learnt all of train.csv, so the learner here is a novice that has seen only
+generated lesions, at a site that outlines lung nodules with a margin. In each round a strategy adds
+nodules from train.csv, and the novice is fine-tuned on all that it has chosen and scored on those
+of dev.csv. Models stay in the work folder, so a stopped run resumes.
 """
 
 import argparse
 import random
-import tempfile
+import sys
+from collections import defaultdict
+from collections.abc import Callable, Sequence
 from contextlib import suppress
+from dataclasses import dataclass, replace
 from itertools import product
 from pathlib import Path
 
 import numpy as np
 
-from benchmarks.other_sites import fine_tuned, real_cases, scores, with_kernel
+from benchmarks.other_sites import SITES, real_cases, scores
 from meaformer import InputError, Measurer
 from meaformer.cli._printing import print_tables
 from meaformer.lib.io.lesion_table import Case
+from meaformer.lib.network.checkpoint import DESCRIPTION_FILE
+from meaformer.lib.network.presets import Step
+from meaformer.lib.training import run
 from meaformer.lib.training.choosing import Uncertainty, next_choice, uncertainty
-from meaformer.lib.training.run import Settings
+from meaformer.lib.training.samples import samples_of
+from meaformer.lib.training.schedule import Schedule
 
-POOL, BUDGETS, SEEDS = 100, (10, 20), range(3)
+BUDGETS, SEEDS = (4, 8, 16), range(3)
+POOL, BACKGROUNDS = 60, 300
+NOVICE_UPDATES, UPDATES, RATE = 500, 60, 0.0012
+
+Strategy = Callable[[Measurer, list[Case], list[Case], int], list[Case]]
 
 
-def by_uncertainty(measurer: Measurer, pool: list[Case]) -> list[Case]:
-    offered: dict[Case, Uncertainty] = {}
+@dataclass(frozen=True)
+class Settings(run.Settings):
+    generated_share: float = 0
+    """At 1 the scans serve as backgrounds, and their labels are not learnt."""
+
+    def schedule(self, step: Step, samples: int) -> Schedule:
+        return replace(super().schedule(step, samples), generated_share=self.generated_share)
+
+
+def trained(cases: Sequence[Case], out: Path, settings: run.Settings) -> Measurer:
+    if not (out / DESCRIPTION_FILE).exists():
+        samples = (sample for case in cases for sample in samples_of(case))
+        run.train(samples, out, settings, lambda *told: None)
+    return Measurer(out)
+
+
+def at_random(model: Measurer, pool: list[Case], taken: list[Case], count: int) -> list[Case]:
+    return pool[:count]
+
+
+def by_uncertainty(model: Measurer, pool: list[Case], taken: list[Case], count: int) -> list[Case]:
+    known: dict[Case, Uncertainty] = {}
     for case in pool:
         with suppress(InputError):
-            offered[case] = uncertainty(measurer, case.volume, case.click_ijk)
-    taken: dict[Case, Uncertainty] = {}
-    while len(taken) < max(BUDGETS):
-        case = list(offered)[next_choice(list(offered.values()), list(taken.values()))]
-        taken[case] = offered.pop(case)
-    return list(taken)
+            known[case] = uncertainty(model, case.volume, case.click_ijk)
+    taken = list(taken)
+    while len(taken) < count:
+        offered = [case for case in known if case not in taken]
+        like = [known[case] for case in taken if case in known]
+        taken.append(offered[next_choice([known[case] for case in offered], like)])
+    return taken
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("lesions", type=Path)
-    parser.add_argument("--updates", type=int, default=40)
-    parser.add_argument("--model", type=Path, help="in place of the shipped model")
+    parser.add_argument("work", type=Path)
     given = parser.parse_args()
-    nodules, others = (
-        list(map(with_kernel, real_cases(given.lesions / name, lambda x: x.source == "lidc")))
-        for name in ("train.csv", "dev.csv")
+    dev = real_cases(given.lesions / "dev.csv", lambda case: case.source == "lidc")
+    dev = list(map(SITES["wide"], dev))
+    known = real_cases(given.lesions / "train.csv", lambda case: case.source != "msd-lung")
+    nodules = [case for case in known if case.source == "lidc"]
+    pools = [list(map(SITES["wide"], random.Random(seed).sample(nodules, POOL))) for seed in SEEDS]
+    novice = trained(
+        random.Random(0).sample(known, BACKGROUNDS),
+        given.work / "novice",
+        Settings(updates=NOVICE_UPDATES, generated_share=1),
     )
-    shipped, errors = Measurer(given.model), {}
-    for seed in SEEDS:
-        pool = random.Random(seed).sample(nodules, POOL)
-        orders = {"random": pool, "uncertainty": by_uncertainty(shipped, pool)}
-        settings = Settings(start=shipped.checkpoint, updates=given.updates, seed=seed)
-        for strategy, budget in product(orders, BUDGETS):
-            with tempfile.TemporaryDirectory() as out:
-                tuned = fine_tuned(orders[strategy][:budget], Path(out), settings)
-            errors.setdefault((strategy, budget), []).append(1 - scores(tuned, others).dice.mean())
+
+    strategies: dict[str, Strategy] = {"random": at_random, "uncertainty": by_uncertainty}
+    errors = defaultdict(list)
+    before = 1 - scores(novice, dev).dice.mean()
+    print(f"No labels: {before:.4f}", file=sys.stderr)
+    last: dict[tuple[int, str], tuple[Measurer, list[Case]]] = {}
+    for budget, seed, name in product(BUDGETS, SEEDS, strategies):
+        model, taken = last.get((seed, name), (novice, []))
+        taken = strategies[name](model, pools[seed], taken, budget)
+        settings = Settings(start=novice.checkpoint, updates=UPDATES, learning_rate=RATE, seed=seed)
+        model = trained(taken, given.work / f"{name}-{budget}-seed-{seed}", settings)
+        last[seed, name] = model, taken
+        errors[name, budget].append(1 - scores(model, dev).dice.mean())
+        print(f"{name}, {budget} labels: {errors[name, budget][-1]:.4f}", file=sys.stderr)
+
+    def cell(own: list[float]) -> str:
+        return f"{np.mean(own):.3f} ({', '.join(f'{error:.3f}' for error in own)})"
+
+    header = ["Strategy", "No labels", *(f"{budget} labels" for budget in BUDGETS)]
     rows = [
-        [strategy, str(budget), f"{np.mean(own):.3f}", ", ".join(f"{x:.3f}" for x in own)]
-        for (strategy, budget), own in errors.items()
+        [f"`{name}`", f"{before:.3f}", *(cell(errors[name, n]) for n in BUDGETS)]
+        for name in strategies
     ]
-    before = ["none", "0", f"{1 - scores(shipped, others).dice.mean():.3f}", ""]
-    header = ["Strategy", "Labels", "1 − Dice", "Each seed"]
-    print_tables({f"Active learning from {shipped.version}": [header, before, *rows]})
+    print_tables({"1 − Dice on the nodules of dev.csv: mean (each seed)": [header, *rows]})
 
 
 if __name__ == "__main__":

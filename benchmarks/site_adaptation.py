@@ -1,40 +1,65 @@
-"""What fine-tuning on 70 labels gains at a site that differs, and what it costs elsewhere.
+"""What three minutes on 70 labels gain at a site that differs, and what they cost elsewhere.
 
 python -m benchmarks.site_adaptation LESIONS_FOLDER [--site NAME ...] [--updates N]
 
-The folder holds train.csv and dev.csv. Each site trains as `train --from shipped --minutes 3` does.
+The folder holds train.csv and dev.csv. A site's labels are lung nodules of train.csv, and its other
+patients those of dev.csv, all altered in the same way.
 """
 
 import argparse
 import random
+import subprocess
 import sys
 import tempfile
-import time
-from collections.abc import Callable
 from pathlib import Path
 
-from benchmarks.other_sites import fine_tuned, real_cases, scores, with_habit, with_kernel
-from meaformer import Measurer, generate_patient
+import pandas as pd
+from scipy import stats
+
+from benchmarks.other_sites import SITES, real_cases, scores
+from meaformer import Measurer
 from meaformer.cli._printing import print_tables
-from meaformer.lib.core.clicks import click_in
+from meaformer.lib.io.images import write_image
 from meaformer.lib.io.lesion_table import Case
-from meaformer.lib.training.run import Settings
+from meaformer.lib.io.masks import write_mask
+from meaformer.lib.io.tables import write_table
 
 LABELS = 70
-SITES: dict[str, Callable[[Case], Case]] = {
-    "habit": with_habit,
-    "kernel": with_kernel,
-    "habit-3d": with_habit,
-}
 
 
-def generated_cases(seeds: range) -> list[Case]:
-    return [
-        Case(name, str(seed), visit.volume, click_in(lesion.region, 0.7), masks=(lesion.region,))
-        for seed in seeds
-        for visit in generate_patient(seed).visits
-        for name, lesion in visit.lesions.items()
-    ]
+def write_labels(cases: list[Case], folder: Path) -> Path:
+    rows = []
+    for case in cases:
+        image, masks = f"{case.name}.nii", [f"{case.name}-{n}.nii" for n in range(len(case.masks))]
+        write_image(case.volume, folder / image)
+        for name, region in zip(masks, case.masks, strict=True):
+            write_mask(folder / name, region.mask(), region.geometry)
+        click = " ".join(map(str, case.click_ijk))
+        rows.append([case.name, case.patient, image, click, ";".join(masks)])
+    write_table(folder / "labels.csv", ["case", "patient", "image", "click", "mask"], rows)
+    return folder / "labels.csv"
+
+
+def adapted(labels: list[Case], options: list[str]) -> Measurer:
+    with tempfile.TemporaryDirectory() as name:
+        table, out = write_labels(labels, Path(name)), Path(name, "model")
+        command = [sys.executable, "-m", "meaformer", "train", "--table", table, "--out", out]
+        subprocess.run([*command, *options], stdout=subprocess.DEVNULL, check=True)
+        return Measurer(out)
+
+
+def on_site(before: pd.DataFrame, after: pd.DataFrame) -> list[str]:
+    """The interval is from resampling patients."""
+    gains = (after.dice - before.dice).groupby(before.patient)
+    low, high = stats.bootstrap(
+        (gains.sum(), gains.count()),
+        lambda sums, counts, axis: sums.sum(axis) / counts.sum(axis),
+        paired=True,
+        random_state=0,
+    ).confidence_interval
+    old, new = before.dice.mean(), after.dice.mean()
+    gain = f"{new - old:+.3f} ({low:+.3f} to {high:+.3f})"
+    return [f"{old:.3f} to {new:.3f}", gain, f"{(1 - new) / (1 - old):.0%}"]
 
 
 def on_dev(measurer: Measurer, dev: list[Case]) -> list[str]:
@@ -49,32 +74,22 @@ def on_dev(measurer: Measurer, dev: list[Case]) -> list[str]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("lesions", type=Path)
-    parser.add_argument("--site", choices=SITES, nargs="+", default=list(SITES))
-    parser.add_argument("--updates", type=int, help="in place of 3 minutes")
-    parser.add_argument("--model", type=Path, help="in place of the shipped model")
+    parser.add_argument("--site", choices=SITES, nargs="+", default=["wide", "sharp"])
+    parser.add_argument("--updates", help="in place of 3 minutes")
     given = parser.parse_args()
-    shipped, dev = Measurer(given.model), real_cases(given.lesions / "dev.csv")
-    length = {"updates": given.updates} if given.updates else {"minutes": 3}
-    settings = Settings(start=shipped.checkpoint, **length)
-    rows = [["shipped", "", "", "", *on_dev(shipped, dev)]]
+    length = ["--updates", given.updates] if given.updates else ["--minutes", "3"]
+    shipped, dev = Measurer(), real_cases(given.lesions / "dev.csv")
     nodules = real_cases(given.lesions / "train.csv", lambda case: case.source == "lidc")
+    labels = random.Random(0).sample(nodules, LABELS)
+    rows = [["shipped model", "", "", "", "", *on_dev(shipped, dev)]]
     for site in given.site:
-        if site == "habit-3d":
-            labels, others = generated_cases(range(LABELS // 7)), generated_cases(range(100, 103))
-        else:
-            labels = random.Random(0).sample(nodules, LABELS)
-            others = [case for case in dev if case.source == "lidc"]
-        labels, others = (list(map(SITES[site], cases)) for cases in (labels, others))
-        with tempfile.TemporaryDirectory() as out:
-            started = time.process_time()
-            tuned = fine_tuned(labels, Path(out), settings)
-            spent = time.process_time() - started
-        before, after = (scores(model, others).dice.mean() for model in (shipped, tuned))
-        left = f"{(1 - after) / (1 - before):.0%}"
-        rows.append([site, f"{spent:.0f}", f"{before:.3f} to {after:.3f}", left])
-        rows[-1] += on_dev(tuned, dev)
+        tuned = adapted(list(map(SITES[site], labels)), ["--from", "shipped", *length])
+        others = [SITES[site](case) for case in dev if case.source == "lidc"]
+        gained = on_site(scores(shipped, others), scores(tuned, others))
+        batches = sum(tuned.checkpoint.training["updates"].values())
+        rows.append([f"`{site}`", str(batches), *gained, *on_dev(tuned, dev)])
         print(*rows[-1], sep=" | ", file=sys.stderr)
-    header = ["Site", "CPU s", "Dice on its other patients", "Of 1 − Dice, left"]
+    header = ["Site", "Batches", "Dice on its other patients", "Gain (95%)", "Of 1 − Dice, left"]
     header += ["dev: LIDC Dice", "DeepLesion long axis, mm", "MSD 3D Dice"]
     print_tables({f"Fine-tuning {shipped.version} on {LABELS} labels": [header, *rows]})
 

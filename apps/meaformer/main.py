@@ -59,7 +59,7 @@ class MeaFormerApp(MONAILabelApp):
 
     def init_strategies(self) -> dict[str, Strategy]:
         uncertain = UncertainChoice(self.site.store, self.site.measurers.registry, self.scorer)
-        return {"random": RandomChoice(), "uncertainty": uncertain}
+        return {"uncertainty": uncertain, "random": RandomChoice()}
 
     def on_init_complete(self) -> None:
         self.site.start()
@@ -78,7 +78,7 @@ class MeaFormerApp(MONAILabelApp):
         return {"label": file, "tag": "original", "file": file, "params": params}
 
     def next_sample(self, request: dict[str, Any]) -> dict[str, Any]:
-        strategy = _named("strategy", request.get("strategy") or "random", self._strategies)
+        strategy = _named("strategy", request.get("strategy") or "uncertainty", self._strategies)
         for _ in range(MOST_PASSED_OVER):
             if not (sample := strategy(request, self.datastore())):
                 return {}
