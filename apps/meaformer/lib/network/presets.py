@@ -4,6 +4,8 @@ from dataclasses import dataclass
 from enum import StrEnum
 
 INPUT_CHANNELS = 10
+WIDE_WINDOW = 2.5
+"""The first step's second look is this many times as wide as its first."""
 
 
 class Step(StrEnum):

@@ -22,7 +22,12 @@ def restore_negative_hu(hu: Tensor, pixel_mm: Tensor, draws: Draws) -> Tensor:
 
 
 def vary_appearance(
-    hu: Tensor, pixel_mm: Tensor, thick_slices: Tensor, clipped: Tensor, draws: Draws
+    hu: Tensor,
+    pixel_mm: Tensor,
+    thick_slices: Tensor,
+    clipped: Tensor,
+    enlarged: Tensor,
+    draws: Draws,
 ) -> Tensor:
     """`thick_slices` marks the samples that stand for an upright plane through thick slices."""
     tissue = (hu / 25).clamp(0, 1)
@@ -32,6 +37,8 @@ def vary_appearance(
 
     grain = blur(draws.normal(draws.size, draws.size), draws.uniform(0.2, 0.6) / pixel_mm)
     spread = draws.chance(0.45) * draws.log_uniform(3, 24) / pixel_mm.clamp(min=1)
+    # Enlarging smooths a picture, which would give the lesion's size away.
+    spread = (draws.uniform(6, 20) / pixel_mm.clamp(min=1)).where(enlarged, spread)
     # Fat reads -100 HU, so clipping hid its noise as well.
     noisy = tissue.where(clipped, 1)
     hu = hu + grain / grain.std((1, 2), keepdim=True) * spread * noisy

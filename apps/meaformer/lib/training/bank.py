@@ -12,6 +12,7 @@ from meaformer.lib.training.generated import organ_spots
 from meaformer.lib.training.samples import Sample
 
 CLICKS_OF_A_SAMPLE = 32
+EDGE_CLICK_ODDS = 0.15
 BYTES_OF_A_PIXEL = 4
 
 
@@ -99,7 +100,10 @@ def _row(sample: Sample) -> dict[str, NDArray | float]:
     # Readers mostly click well inside a lesion, and now and then near its edge.
     box = np.pad(inside[top : top + height, left : left + width], 1)
     depths = cv2.distanceTransform(box, cv2.DIST_L2, 3)[1:-1, 1:-1].ravel()
-    summed = np.cumsum(np.minimum(depths / depths.max(), 0.5) ** 2)
+    depths /= depths.max()
+    summed = np.cumsum(
+        np.clip((depths - 0.35) / 0.2, 0, 1) + EDGE_CLICK_ODDS * depths.clip(max=0.5)
+    )
     spread = (np.arange(CLICKS_OF_A_SAMPLE) + 0.5) / CLICKS_OF_A_SAMPLE * summed[-1]
     j, i = np.divmod(np.searchsorted(summed, spread), width)
     recist = np.zeros((2, 2, 2)) if sample.recist_ij is None else sample.recist_ij
@@ -113,6 +117,8 @@ def _row(sample: Sample) -> dict[str, NDArray | float]:
         "has_recist": sample.recist_ij is not None,
         "has_box": sample.box_ij is not None,
         "absent": sample.absent,
-        "organ_spots_ij": organ_spots(sample.hu, sample.spacing_mm),
+        "organ_spots_ij": organ_spots(
+            sample.hu, sample.spacing_mm, sample.label if sample.share else None
+        ),
         "clipped": sample.hu.min() >= 0 and sample.hu.max() <= 255,
     }

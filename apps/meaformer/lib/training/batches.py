@@ -11,8 +11,14 @@ from meaformer.lib.measuring.guidance import network_input
 from meaformer.lib.network.presets import Preset, Step
 from meaformer.lib.training.augmentation import restore_negative_hu, vary_appearance
 from meaformer.lib.training.bank import CLICKS_OF_A_SAMPLE, Bank
-from meaformer.lib.training.framing import frame
-from meaformer.lib.training.generated import ORGAN_SPOTS, choose_ellipses, paint
+from meaformer.lib.training.framing import USUAL_ZOOM, choose_zoom, frame
+from meaformer.lib.training.generated import (
+    ORGAN_SPOTS,
+    choose_ellipses,
+    clear_of,
+    paint,
+    with_foci,
+)
 from meaformer.lib.training.keypoints import box_corners, recist_endpoints
 from meaformer.lib.training.prompting import choose_prompts, make_guidance
 from meaformer.lib.training.randomness import Draws, pixel_centers
@@ -49,8 +55,11 @@ def make_batch(bank: Bank, preset: Preset, step: Step, count: int, generated_sha
     spot_ij = rows["organ_spots_ij"][torch.arange(made, device=device), which[:made] % ORGAN_SPOTS]
     ellipses = choose_ellipses(picture_mm, spot_ij[:, :1, None] >= 0, made_draws)
     click_mm[:made] = ellipses.click_mm(made_draws)
+    real_mm, spacing_mm = rows["extent_mm"][:made, None, None], rows["spacing_mm"][:made]
+    anywhere_mm = picture_mm[:, 0] * 0.17 * made_draws.normal(2)
+    anywhere_mm = clear_of(anywhere_mm, real_mm, ellipses.long_mm, made_draws)
+    anywhere_ij = rows["center_ij"][:made] + anywhere_mm / spacing_mm
     rows["extent_mm"][:made] = 1.1 * ellipses.long_mm.flatten()
-    anywhere_ij = rows["size_ij"][:made] * (0.5 + 0.17 * made_draws.normal(2))
     rows["center_ij"][:made] = spot_ij.where(ellipses.faint[:, 0], anywhere_ij)
     rows["has_recist"][:made].zero_()
     rows["has_box"][:made].zero_()
@@ -62,7 +71,8 @@ def make_batch(bank: Bank, preset: Preset, step: Step, count: int, generated_sha
 
     # The outliner sees wide windows too, or it would learn that a lesion fills half of any crop.
     first_step = kinds.click_alone & draws.chance(0.5 if step is Step.OUTLINE else 1)
-    frames = frame(preset, first_step, rows, click_mm, draws)
+    zoom = choose_zoom(rows, draws)
+    frames = frame(preset, first_step, rows, click_mm, zoom, draws)
     pixel_mm = frames.side_mm / size
     seen = torch.cat(
         [bank.look_up(rows, frames.positions_mm), frames.positions_mm.movedim(-1, 1)], 1
@@ -81,12 +91,12 @@ def make_batch(bank: Bank, preset: Preset, step: Step, count: int, generated_sha
         hu[:made], positions_mm, ellipses, pixel_mm[:made], opacity, made_draws
     )
     trust = trust.where(~is_made, 1)
+    points = frames.find(torch.cat([click_mm[:, None], rows["recist_mm"]], 1))
+    click, drawn = points.split([1, 4], 1)
+    hu = with_foci(hu, shape * ~absent, click, pixel_mm, draws)
     thick_slices = draws.chance(0.05 + 0.6 * kinds.row_chord)
-    hu = vary_appearance(hu, pixel_mm, thick_slices, clipped & ~restored, draws)
+    hu = vary_appearance(hu, pixel_mm, thick_slices, clipped & ~restored, zoom > USUAL_ZOOM, draws)
 
-    click, drawn = frames.find(torch.cat([click_mm[:, None], rows["recist_mm"]], 1)).split(
-        [1, 4], 1
-    )
     inside = shape > 0.5
     endpoints = drawn.where(rows["has_recist"].bool()[:, None, None], recist_endpoints(inside))
     guidance = make_guidance(kinds, hu, frames.side_mm, shape, absent, click, endpoints, draws)

@@ -7,8 +7,11 @@ import torch
 from torch import Tensor
 
 from meaformer.lib.measuring.crop import SMALLEST_SIDE_MM, SUPERSAMPLING
-from meaformer.lib.network.presets import Preset
+from meaformer.lib.network.presets import WIDE_WINDOW, Preset
 from meaformer.lib.training.randomness import Draws, pixel_center, pixel_grid, rotated
+
+LARGEST_MM = 160
+USUAL_ZOOM = 1.33
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,11 +28,23 @@ class Frames:
         return pixel_center(squared.min(-1).indices, self.positions_mm.shape[1])
 
 
+def choose_zoom(rows: dict[str, Tensor], draws: Draws) -> Tensor:
+    """Some lesions are enlarged several times, since labels hold few masses over 60 mm."""
+    extent_mm = rows["extent_mm"][:, None, None]
+    enlarged = draws.log_uniform(1.5, 3.5).minimum(LARGEST_MM / extent_mm).clamp(min=1)
+    chosen = (extent_mm > 20) & draws.chance(0.2)
+    return enlarged.where(chosen, draws.log_uniform(0.75, USUAL_ZOOM))
+
+
 def frame(
-    preset: Preset, first_step: Tensor, rows: dict[str, Tensor], click_mm: Tensor, draws: Draws
+    preset: Preset,
+    first_step: Tensor,
+    rows: dict[str, Tensor],
+    click_mm: Tensor,
+    zoom: Tensor,
+    draws: Draws,
 ) -> Frames:
     """`first_step` marks the samples to frame as the first step does; the rest, as the second."""
-    zoom = draws.log_uniform(0.75, 1.33)
     extent_mm = rows["extent_mm"][:, None, None] * zoom
     # Mostly as a right first step would crop; sometimes as a wrong one would.
     careless = draws.chance(0.3)
@@ -43,9 +58,10 @@ def frame(
         window_mm = (rows["size_ij"] * rows["spacing_mm"]).amax(1)[:, None, None] * zoom
         window_center_mm = ((rows["size_ij"] - 1) / 2 - rows["center_ij"]) * rows["spacing_mm"]
     else:
-        usual = preset.first_window_mm * draws.log_uniform(0.7, 1.6)
+        usual = preset.first_window_mm * draws.log_uniform(0.72, 1.4)
         fitted = (extent_mm * draws.log_uniform(1.5, 8)).clamp(36, 6 * preset.first_window_mm)
-        window_mm, window_center_mm = usual.where(draws.chance(0.65), fitted), click_mm
+        usual = (WIDE_WINDOW * usual).where(draws.chance(0.3), usual)
+        window_mm, window_center_mm = usual.where(draws.chance(0.8), fitted), click_mm
     side_mm = window_mm.where(first_step, side_mm)
     center_mm = window_center_mm.where(first_step[:, 0], center_mm)
 

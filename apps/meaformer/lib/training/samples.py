@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 KEPT_SIDE_MM = 220
 SLICES_OF_A_LESION = 10
 UPRIGHT_PLANES = 4
+USUAL_EXTENT_MM = 18
 # How often each kind of lesion is drawn. Flat masks are mostly small, easy nodules.
 SHARE_OF_BOX, SHARE_OF_RECIST, SHARE_OF_FLAT_MASK, SHARE_OF_SOLID_MASK = 1.0, 2.5, 0.5, 18.0
 
@@ -78,7 +79,10 @@ def _from_weak_label(case: "Case", view: AxialView) -> Sample:
     recist = longer_first(points, spacing) if case.recist_ij is not None else None
     box = np.sort(points, axis=0) if recist is None else None
     label, trust = map(as_bytes, first_guess(hu.shape, recist, box))
+    # Large lesions are few, and make most of the error in millimetres.
+    extent_mm = (np.ptp(points.reshape(-1, 2), axis=0) * spacing).max()
     share = SHARE_OF_BOX if recist is None else SHARE_OF_RECIST
+    share *= np.clip(np.sqrt(extent_mm / USUAL_EXTENT_MM), 0.8, 1.8)
     return Sample(case.patient, hu, spacing, label, trust, share, recist, box)
 
 
