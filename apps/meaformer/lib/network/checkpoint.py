@@ -33,8 +33,11 @@ class Checkpoint:
             stored = json.loads((folder / DESCRIPTION_FILE).read_bytes())
             found = stored["format"]
             if found == FORMAT:
-                return cls(folder, PRESETS[stored["preset"]], stored["version"], stored["training"])
-        except (OSError, ValueError, KeyError, TypeError) as error:
+                version, training = stored["version"], stored["training"]
+                if not (isinstance(version, str) and isinstance(training, dict)):
+                    raise TypeError
+                return cls(folder, PRESETS[stored["preset"]], version, training)
+        except (OSError, ValueError, KeyError, TypeError, RecursionError) as error:
             raise InputError(
                 f"{folder} holds no readable {DESCRIPTION_FILE}. "
                 "Name a folder that `meaformer train` has finished."

@@ -1,5 +1,7 @@
 """The encoder and decoder, with one attention head and fixed positions added at every layer."""
 
+import warnings
+
 import torch
 from monai.networks.blocks import MLPBlock
 from monai.networks.blocks.pos_embed_utils import build_sincos_position_embedding
@@ -59,7 +61,9 @@ class Transformer(nn.Module):
     def __init__(self, shape: Architecture, queries: int) -> None:
         super().__init__()
         side = shape.input_size // 4
-        positions = build_sincos_position_embedding([side, side], shape.width, 2, temperature=30)
+        # MONAI calls torch.meshgrid in a way that torch warns of, which users cannot act on.
+        with warnings.catch_warnings(action="ignore", category=UserWarning):
+            positions = build_sincos_position_embedding([side] * 2, shape.width, 2, temperature=30)
         self.register_buffer("positions", positions.data)
         self.encoder = nn.ModuleList(EncoderLayer(shape) for _ in range(shape.encoder_layers))
         self.decoder = nn.ModuleList(DecoderLayer(shape) for _ in range(shape.decoder_layers))
