@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from meaformer import InputError
+from meaformer import Geometry, InputError, Volume
 
 
 @pytest.fixture(scope="module")
@@ -38,6 +38,28 @@ def test_including_a_slice_past_the_end_leaves_no_hole(measurer, visit, liver):
     after = measurer.measure(visit.volume, (i, j, k), include=[(i, j, top + 2)]).mask()
     assert after[top + 2, j, i]
     assert after[k : top + 3].any(axis=(1, 2)).all()
+
+
+def test_a_correction_on_a_single_slice_stays_on_it(measurer, visit, liver):
+    (i, j, k), before = liver
+    point = (row_ends(before, j, k)[0] - 4, j, k)
+    after = measurer.measure(visit.volume, (i, j, k), [point], single_slice=True).mask()
+    assert after[point[::-1]]
+    assert np.flatnonzero(after.any(axis=(1, 2))).tolist() == [k]
+
+
+def test_one_click_removes_a_touching_structure_from_all_its_slices(measurer):
+    k, j, i = np.ogrid[:40, :96, :96]
+    mass = (k - 20) ** 2 + (j - 48) ** 2 + (i - 38) ** 2 < 15**2
+    neighbour = ~mass & ((k - 20) ** 2 + (j - 48) ** 2 + (i - 60) ** 2 < 12**2)
+    hu = np.where(mass | neighbour, 60, -100) + np.random.default_rng(0).normal(0, 10, mass.shape)
+    volume = Volume(hu.astype(np.int16), Geometry.from_affine(mass.shape, np.eye(4)))
+    prompt = {"click": (38, 48, 20), "box": [(23, 33, 20), (72, 63, 20)]}
+    before = measurer.measure(volume, **prompt).mask()
+    after = measurer.measure(volume, **prompt, exclude=[(61, 48, 20)]).mask()
+    assert before[neighbour].mean() > 0.7
+    assert after[neighbour].mean() < 0.25
+    assert after[mass].mean() > 0.75
 
 
 def test_corrections_that_already_hold_change_nothing(measurer, visit, liver):

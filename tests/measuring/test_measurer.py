@@ -34,6 +34,13 @@ def test_a_click_near_one_end_is_measured_on_the_widest_slice(measurer, visit):
     assert lesion.long_axis_mm == pytest.approx(truth.long_axis_mm, rel=0.12)
 
 
+@pytest.mark.parametrize("name", PLAIN_LESIONS)
+def test_the_place_of_the_click_hardly_matters(measurer, visit, name):
+    clicks = np.add(visit.lesions[name].click_ijk, [(2, 0, 0), (-2, 1, 0), (0, -2, 1), (1, 1, -1)])
+    long_mm = [measurer.measure(visit.volume, click).long_axis_mm for click in clicks]
+    assert np.ptp(long_mm) <= max(1, 0.05 * np.median(long_mm))
+
+
 @pytest.mark.parametrize("order", list(permutations(range(3))))
 @pytest.mark.parametrize("flipped", [(), (0,), (1, 2), (0, 1, 2)])
 def test_flips_and_axis_swaps_change_nothing(measurer, visit, order, flipped):

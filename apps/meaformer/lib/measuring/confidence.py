@@ -5,11 +5,9 @@ from dataclasses import dataclass
 
 from meaformer.lib.core.lesion import Flag
 from meaformer.lib.measuring.fusion import Estimates
-from meaformer.lib.measuring.outline import Outline
 from meaformer.lib.measuring.two_steps import Reading
 
 HEADS_DISAGREE_SHARE, HEADS_DISAGREE_MM = 0.15, 2.0
-DOUBTFUL_LOGIT = 1.5
 REVIEW_MARGIN_MM = 5.5
 """Confidence is 0.5 at this margin, and lower confidence asks for review."""
 
@@ -50,12 +48,10 @@ def doubt(readings: Iterable[Reading], heads: Estimates, seen_unprompted: bool) 
 
 
 def _margin_mm(reading: Reading) -> float:
-    """Grows with the lesion, the blur of its edge, and how much the steps changed their minds.
+    """Grows with the lesion, the first look's own doubt, and how far later looks moved the outline.
 
     The three weights are rounded from a fit to the development set's errors.
     """
-    outline = reading.outline
-    loose, tight = (Outline(outline.crop, outline.logits + s * DOUBTFUL_LOGIT) for s in (1, -1))
-    blur = (loose.area_mm2 - tight.area_mm2) / outline.area_mm2
+    outline, unsure = reading.outline, 1 - reading.earlier[0].sureness
     change = max(1 - outline.dice(other) for other in reading.earlier)
-    return float(outline.diameters_mm[0] * (0.035 + 0.26 * blur + 3.1 * change))
+    return float(outline.diameters_mm[0] * (0.035 + 1.2 * unsure + 1.4 * change))

@@ -16,7 +16,10 @@ def outlines(inside: NDArray) -> list[Floats]:
     # A mirrored rim closes a shape that meets the border, half a pixel beyond its last centre.
     padded = -np.abs(cv2.copyMakeBorder(inside, 1, 1, 1, 1, cv2.BORDER_REPLICATE))
     padded[1:-1, 1:-1] = inside
-    return [np.asarray(line) - 1 for line in contour_generator(z=padded).lines(0)]
+    left, top, width, height = cv2.boundingRect((inside > 0).view(np.uint8))
+    around = padded[top : top + height + 2, left : left + width + 2]
+    lines = contour_generator(z=around).lines(0)
+    return [np.add(line, (left - 1, top - 1)) for line in lines]
 
 
 def lengths(axes: Floats) -> Floats:

@@ -11,6 +11,8 @@ from meaformer.lib.measuring.two_steps import Reading
 
 # A head this far from the mask has measured something else, and is not averaged in.
 FURTHEST_SHARE = 0.15
+# Unsure which way a round lesion's long axis runs, these heads draw its ends towards the middle.
+HEATMAP_SHORTFALL_PX, REGRESSION_SHORTFALL_PX = 0.6, 1.1
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,14 +42,16 @@ class Estimates:
 
 
 def estimates(reading: Reading) -> Estimates:
-    def mean_diameters(views: list[Image]) -> Floats:
-        in_mm = np.reshape(views, (-1, 2, 2, 2)) * reading.outline.crop.side_mm
-        return -np.sort(-lengths(in_mm)).mean(axis=0)
+    def mean_diameters(views: list[Image], shortfall_px: float) -> Floats:
+        diameters = -np.sort(-lengths(np.reshape(views, (-1, 2, 2, 2)))).mean(axis=0)
+        diameters[0] += shortfall_px / len(reading.outline.logits)
+        return diameters * reading.outline.crop.side_mm
 
+    answers = reading.answers
     return Estimates(
         segmentation=reading.outline.diameters_mm,
-        heatmap=mean_diameters([peaks(answer.heatmaps) for answer in reading.answers]),
-        regression=mean_diameters([answer.keypoints for answer in reading.answers]),
+        heatmap=mean_diameters([peaks(one.heatmaps) for one in answers], HEATMAP_SHORTFALL_PX),
+        regression=mean_diameters([one.keypoints for one in answers], REGRESSION_SHORTFALL_PX),
     )
 
 

@@ -21,11 +21,8 @@ from meaformer.lib.measuring.outline import Outline
 from meaformer.lib.measuring.runtimes import open_runtime
 from meaformer.lib.measuring.scan import Scan
 from meaformer.lib.measuring.stack import Stack, follow, refine, to_region
-from meaformer.lib.measuring.two_steps import Reading, locate, outline_once, read_slice
+from meaformer.lib.measuring.two_steps import Reading, locate, outline_once, read_slice, settle
 from meaformer.lib.network.checkpoint import Checkpoint
-
-# Where the two steps agree less than this, the second ran on a poor crop, and runs again.
-SETTLED_DICE = 0.9
 
 
 @dataclass(frozen=True, eq=False)
@@ -107,7 +104,8 @@ class Measurer:
         stack[reading.k] = reading.outline
         region = to_region(scan, stack)
         if len(prompt.include) or len(prompt.exclude):
-            stack = correct(scan, stack, k, prompt)
+            slices = range(k, k + 1) if single_slice else range(len(scan.hu))
+            stack = correct(scan, stack, k, prompt, slices)
             region = obeying(to_region(scan, stack), region, prompt)
             widest = _widest(stack, node)
             if stack[widest] is not reading.outline:
@@ -140,25 +138,22 @@ def _read_prompted_slice(
     point = prompt.click[0] if len(prompt.click) else middle
     k, point_ij = round(point[2]), point[:2]
     check_on_patient(scan.hu[k], point_ij)
-    hints = {"include": prompt.click[:, :2]}
+    hints, rough = {"include": prompt.click[:, :2]}, None
     if len(prompt.line):
-        box_ij = _square(
-            scan, middle[:2], np.hypot(*np.ptp(drawn[:, :2], axis=0) * scan.spacing_mm)
-        )
-        hints["chord"] = drawn[:, :2]
+        length_mm = np.hypot(*np.ptp(drawn[:, :2], axis=0) * scan.spacing_mm)
+        box_ij, hints["chord"] = _square(scan, middle[:2], length_mm), drawn[:, :2]
     elif len(prompt.box):
         box_ij = hints["box"] = np.sort(drawn[:, :2], axis=0) + np.array([[-0.5], [0.5]])
     elif expected_mm:
         box_ij = _square(scan, point_ij, expected_mm)
     else:
         box_ij, rough = locate(scan, k, point_ij)
-        if rough.area_mm2:
-            reading = read_slice(scan, k, [rough], None, **hints)
-            if reading.outline.dice(rough) > SETTLED_DICE:
-                return box_ij, reading
-            return box_ij, read_slice(scan, k, [rough, reading.outline], None, **hints)
-    first = outline_once(scan, k, box_ij, point_ij, **hints)
-    return box_ij, read_slice(scan, k, [first], None, **hints)
+    if rough is None or not rough.area_mm2:
+        rough = outline_once(scan, k, box_ij, point_ij, **hints)
+    # The network's own clicks stand in for the reader's only while they keep it in the lesion.
+    if not len(drawn) and (settled := settle(scan, k, rough)).outline.holds(point_ij):
+        return box_ij, settled
+    return box_ij, read_slice(scan, k, rough, None, **hints)
 
 
 def _seen_unprompted(scan: Scan, reading: Reading) -> bool:
@@ -179,12 +174,12 @@ def _read_widest_slice(scan: Scan, stack: Stack, clicked: Reading, node: bool) -
     k = _widest(stack, node)
     if k == clicked.k:
         return clicked
-    reading = read_slice(scan, k, [stack[k]], prior=stack[k])
+    reading = settle(scan, k, stack[k])
     return max(reading, clicked, key=lambda one: one.outline.diameters_mm[int(node)])
 
 
 def _read_corrected_slice(scan: Scan, k: int, outline: Outline, prompt: Prompt) -> Reading:
     """The other heads' view of a slice whose outline the reader has settled."""
     exclude = prompt.on_slice(k).exclude[:, :2]
-    reading = read_slice(scan, k, [outline], prior=outline, exclude=exclude)
+    reading = read_slice(scan, k, outline, prior=outline, exclude=exclude)
     return replace(reading, outline=outline.on(reading.outline.crop), earlier=[reading.outline])

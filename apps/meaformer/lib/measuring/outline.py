@@ -16,6 +16,8 @@ from meaformer.lib.measuring.diameters import lengths, outlines, recist_axes
 CERTAIN = 8.0
 """The logit of a pixel that is beyond doubt."""
 
+FLANK_SHARE = 0.3
+
 
 @dataclass(frozen=True, eq=False)
 class Outline:
@@ -73,6 +75,25 @@ class Outline:
         if not self.inside[*np.rint(middle).astype(int)]:
             middle = deep[np.square(deep - middle).sum(axis=1).argmin()]
         return self.crop.to_slice((middle[::-1] + 0.5) / len(depths))
+
+    @property
+    def flanks_ij(self) -> Floats:
+        """`[2, 2]`: points to either side of the middle, along the outline's length."""
+        moments = cv2.moments(self.inside, binaryImage=True)
+        middle = np.array([moments["m10"], moments["m01"]]) / moments["m00"]
+        spread = [[moments["mu20"], moments["mu11"]], [moments["mu11"], moments["mu02"]]]
+        variances, directions = np.linalg.eigh(np.divide(spread, moments["m00"]))
+        # An ellipse's radius is twice its standard deviation.
+        step = FLANK_SHARE * 2 * np.sqrt(variances[1]) * directions[:, 1]
+        step *= np.copysign(1, step @ [0.8, 0.6])
+        points = self.crop.to_slice((middle + [step, -step] + 0.5) / len(self.inside))
+        return np.array([point if self.holds(point) else self.core_ij for point in points])
+
+    @cached_property
+    def sureness(self) -> float:
+        """The Dice that the network itself expects of this outline."""
+        chances = 1 / (1 + np.exp(-self.logits[self.logits > -CERTAIN / 2]))
+        return float(np.square(chances).sum() / (chances.sum() + 1e-3))
 
     def on(self, crop: Crop) -> Self:
         """The same outline, resampled onto another crop."""

@@ -1,5 +1,6 @@
 """From one outlined slice to the whole lesion."""
 
+from collections.abc import Container
 from itertools import count, pairwise
 
 import cv2
@@ -11,6 +12,7 @@ from meaformer.lib.measuring.crop import Crop
 from meaformer.lib.measuring.outline import CERTAIN, Outline
 from meaformer.lib.measuring.profiles import cross_sections, ends_mm, side_views
 from meaformer.lib.measuring.scan import Scan
+from meaformer.lib.measuring.two_steps import settle
 
 Stack = dict[int, Outline]
 """The outline on each of a run of slices."""
@@ -21,6 +23,10 @@ PLANES = 4
 MOST_GROWTH = 1.15
 """Towards its end a lesion narrows: a slice with more area than this has left it."""
 SMALLEST_SECTION_MM = 1.5
+SURELY_THERE_SHARE = 0.3
+"""A slice with this share of the widest one's area is within the lesion, unless it is the last."""
+LOGITS_PER_PIXEL = 0.3
+"""How hard a rough outline holds a clicked answer, for each pixel that they lie apart."""
 
 
 def follow(scan: Scan, k: int, clicked: Outline) -> Stack:
@@ -31,7 +37,9 @@ def follow(scan: Scan, k: int, clicked: Outline) -> Stack:
     widest_mm = max(np.ptp(points * scan.spacing_mm, axis=0).max() for points in sections.values())
     priors = {n: _prior(scan, sections[n], widest_mm) for n in picks.tolist() if n in sections}
     priors.pop(k, None)
-    found = dict(zip(priors, refine(scan, priors), strict=True)) | {k: clicked}
+    least_mm2 = SURELY_THERE_SHARE * max((prior.area_mm2 for prior in priors.values()), default=0)
+    within = {n for n, prior in priors.items() if first < n < last and prior.area_mm2 > least_mm2}
+    found = dict(zip(priors, refine(scan, priors, within), strict=True)) | {k: clicked}
     used = [n for n, outline in found.items() if outline.area_mm2]
     # Within the lesion, a slice on which the network saw nothing keeps the side views' guess.
     stack = {
@@ -56,21 +64,34 @@ def _sections(scan: Scan, k: int, clicked: Outline) -> dict[int, Floats]:
     guess = cross_sections(scan, glance) or own
     areas = {n: cv2.contourArea(_hull(points).astype(np.float32)) for n, points in guess.items()}
     widest, section = max(areas, key=areas.__getitem__), clicked
-    if areas[widest] > 1.2 * areas.get(k, 0) and widest != k:
+    if areas[widest] > 1.05 * areas.get(k, 0) and widest != k:
         [section] = refine(scan, {widest: _prior(scan, guess[widest], 0)})
+        section = settle(scan, widest, section).outline if section.area_mm2 else clicked
     if section is clicked or section.area_mm2 < clicked.area_mm2:
         widest, section = k, clicked
     profiles = side_views(scan, widest, section, PLANES, ends_mm(glance))
     return (cross_sections(scan, profiles) if profiles else {}) | own
 
 
-def refine(scan: Scan, priors: Stack) -> list[Outline]:
-    """The network's outline on each slice, given only a rough one. It may be empty."""
-    queries = [scan.query(k, prior.crop, prior=prior) for k, prior in priors.items()]
-    return [
-        scan.section(prior.crop, answer.logits).parts_touching(prior.inside)
-        for prior, answer in zip(priors.values(), scan.outline(queries), strict=True)
+def refine(scan: Scan, priors: Stack, within: Container[int] = ()) -> list[Outline]:
+    """The network's outline on each slice, from a rough one.
+
+    Shown the rough outline, it may answer that the lesion has ended. The slices known to be
+    `within` the lesion get a click instead, since shown a rough outline it copies the flaws.
+    """
+    queries = [
+        scan.query(k, prior.crop, include=prior.core_ij)
+        if k in within
+        else scan.query(k, prior.crop, prior=prior)
+        for k, prior in priors.items()
     ]
+    found = []
+    for (k, prior), answer in zip(priors.items(), scan.outline(queries), strict=True):
+        logits = answer.logits
+        if k in within:
+            logits = logits + LOGITS_PER_PIXEL * (_signed_distance(prior) + 1).clip(-8, 8)
+        found.append(scan.section(prior.crop, logits).parts_touching(prior.inside))
+    return found
 
 
 def run_on(scan: Scan, k: int, outline: Outline, direction: int, most_slices: int) -> Stack:
