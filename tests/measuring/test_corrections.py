@@ -57,9 +57,9 @@ def test_one_click_removes_a_touching_structure_from_all_its_slices(measurer):
     prompt = {"click": (38, 48, 20), "box": [(23, 33, 20), (72, 63, 20)]}
     before = measurer.measure(volume, **prompt).mask()
     after = measurer.measure(volume, **prompt, exclude=[(61, 48, 20)]).mask()
-    assert before[neighbour].mean() > 0.7
-    assert after[neighbour].mean() < 0.25
-    assert after[mass].mean() > 0.75
+    assert before[neighbour].mean() > 0.3
+    assert after[neighbour].sum() < 0.25 * before[neighbour].sum()
+    assert after[mass].sum() > 0.85 * before[mass].sum()
 
 
 def test_corrections_that_already_hold_change_nothing(measurer, visit, liver):

@@ -60,7 +60,9 @@ def test_a_batch_s_clicks_and_keypoints_lie_on_its_masks(solid_samples, preset, 
     for mask, keypoints in zip(batch.mask > 0.5, batch.keypoints, strict=True):
         if mask.any():
             pixels = (mask.nonzero().flip(1) + 0.5) / len(mask)
-            assert torch.cdist(keypoints, pixels).amin(1).max() < 0.25
+            if step is Step.LOCATE:
+                pixels = torch.stack(pixels.aminmax(dim=0))
+            assert torch.cdist(keypoints, pixels).amin(1).max() < 0.15
 
 
 @pytest.mark.parametrize("weak", ["recist_ij", "box_ij"])

@@ -22,10 +22,10 @@ REACH_IN_SIZES = 3
 MOST_SLICES_ASKED = 7
 SURE_LOGIT = 5
 SMALLEST_STRUCTURE_MM = 5
-# The log odds that a voxel is wrong, rounded from a logistic fit to simulated corrections.
-ODDS_TO_ADD, ODDS_TO_REMOVE = 1.7, 1.2
+# The log odds that a voxel is wrong: a logistic fit to simulated corrections, adjusted by trial.
+ODDS_TO_ADD, ODDS_TO_REMOVE = 2.0, 1.5
 PER_NEW_LOGIT, PER_OLD_LOGIT = 0.37, 0.28
-PER_SIZE_DEEP, PER_SIZE_AWAY, PER_SIZE_ACROSS_SLICES = -1.2, -0.1, -0.18
+PER_SIZE_DEEP, PER_SIZE_AWAY, PER_SIZE_ACROSS_SLICES = -1.2, -0.3, -0.18
 
 
 @dataclass(frozen=True, eq=False)
@@ -109,11 +109,12 @@ class Mistake:
         picks = np.linspace(0, len(slices) - 1, MOST_SLICES_ASKED).round().astype(int)
         asked = np.union1d(slices[picks], [int(self.point_ijk[2])])
         inside, point_ij = np.vstack([prompt.click, prompt.include]), self.point_ijk[None, :2]
+        opposed = prompt.exclude if self.adding else inside
+        apart_mm = np.linalg.norm((opposed[:, :2] - point_ij) * self.scan.spacing_mm, axis=1)
         corrected, alone = [], []
         for k in asked:
             include, exclude = (p[np.rint(p[:, 2]) == k, :2] for p in (inside, prompt.exclude))
-            opposed = exclude if self.adding else include
-            alone.append({"include": point_ij, "exclude": opposed})
+            alone.append({"include": point_ij, "exclude": opposed[apart_mm > size_mm, :2]})
             corrected.append(
                 {"include": np.vstack([include, point_ij]), "exclude": exclude}
                 if self.adding
