@@ -204,6 +204,7 @@ def test_margins_and_organs_less_a_tumour_are_not_lesions():
     lesions = [
         "GTV",
         "GTV-1",
+        "PET-GTV",
         "GTVp_7000",
         "Tumor_c40",
         "LN_c40",

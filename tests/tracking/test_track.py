@@ -16,6 +16,7 @@ from meaformer.lib.tracking import studies as timeline
 from meaformer.lib.tracking.instances import lesions_in_mask
 from meaformer.lib.tracking.studies import Study, Timeline
 from meaformer.lib.tracking.tracker import track
+from tests.io.test_dicom_labels import square, structure_set
 from tests.tracking.scenes import events, slices_of
 
 
@@ -151,6 +152,24 @@ def test_one_mask_value_over_two_lesions_is_pointed_out(patient):
     whole, pieces = track([Study(visit.volume, mask=labels)]).visits[0].findings
     assert whole.note is None
     assert "2 separate pieces" in pieces.note
+
+
+def test_a_treatment_plans_organs_are_no_lesions(files, tmp_path):
+    ct = read_image(files[0][0])
+    plan = pydicom.dcmread(next(files[0][0].iterdir()), stop_before_pixels=True)
+    plan.update(structure_set(ct, square(60, 70, 30)))
+    (organ, _) = structure_set(ct, square(40, 150, 30)).ROIContourSequence
+    plan.ROIContourSequence[1].ContourSequence = organ.ContourSequence
+
+    def findings(*names):
+        for roi, name in zip(plan.StructureSetROISequence, names, strict=True):
+            roi.ROIName = name
+        plan.save_as(tmp_path / "plan.dcm")
+        return track([Study(ct, mask=tmp_path / "plan.dcm")]).visits[0].findings
+
+    [tumour] = findings("GTV", "Lungs")
+    assert (tumour.id, tumour.note.endswith("lesions: Lungs.")) == ("L4", True)
+    assert [finding.note for finding in findings("T1", "T2")] == [None, None]
 
 
 def test_two_real_patients_without_ids_are_refused(real_data):

@@ -25,8 +25,10 @@ _LESION_WORDS = re.compile(
     r"|(?<![a-z])(ln|mets?|hcc)(?![a-z])"
 )
 # A treatment plan also has margins (`PTV_nodes`, `GTV+5mm`) and organs less a tumour (`Lungs-GTV`).
+# In `PET-GTV` the dash is no minus.
 _OTHER_WORDS = re.compile(
-    r"(?i)(?<![a-z])[cip]tv|gtv\w*\s*\+\s*\d|margin|masseter|(-\s*i?|(minus|sub|not|excl)[\W_]*)gtv"
+    r"(?i)(?<![a-z])[cip]tv|gtv\w*\s*\+\s*\d|margin|masseter"
+    r"|((?<!pet)(?<!ct)(?<!mr)(?<!mri)(?<!4d)-\s*i?|(minus|sub|not|excl)[\W_]*)gtv"
     r"|(?<![a-z])(non?|minus|without|peri)[\W_]*(tumou?r|lesion|cancer)"
 )
 

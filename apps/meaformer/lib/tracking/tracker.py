@@ -6,9 +6,10 @@ from dataclasses import dataclass, replace
 from functools import cache
 from itertools import combinations
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from meaformer.lib.core.errors import InputError
 from meaformer.lib.core.evolution import (
@@ -39,6 +40,7 @@ if TYPE_CHECKING:
     from meaformer.lib.measuring.measurer import Measurer
 
 IN_PIECES = "Its value in the mask covers {} separate pieces, which are measured as one lesion."
+LEFT_OUT = "These structures of its file were not taken for lesions: {}."
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,6 +50,7 @@ class _Marked:
     lesion: Lesion
     click: tuple[int, ...] | None = None
     value: int | None = None
+    note: str = ""
 
 
 def track(
@@ -132,7 +135,7 @@ def _priors(timeline: Timeline, visits: list[Visit], trailed: Collection[str]) -
 
 
 def _marked_lesions(study: Study, volume: Volume, model: "Callable[[], Measurer]") -> list[_Marked]:
-    masked = [_Marked(lesion, value=value) for value, lesion in _in_mask(study, volume).items()]
+    masked = _in_mask(study.mask, volume) if study.mask is not None else []
     clicked = [
         _Marked(model().measure(volume, click=click), tuple(np.rint(click).astype(int).tolist()))
         for click in study.clicks
@@ -148,20 +151,30 @@ def _marked_lesions(study: Study, volume: Volume, model: "Callable[[], Measurer]
     return masked + clicked
 
 
-def _in_mask(study: Study, volume: Volume) -> dict[int, Lesion]:
-    if study.mask is None:
-        return {}
-    if not isinstance(study.mask, str | Path):
-        return lesions_in_mask(study.mask, volume.geometry)
-    if is_voxel_file(Path(study.mask)):
-        return lesions_in_mask(read_mask(study.mask, volume.geometry), volume.geometry)
+def _in_mask(mask: str | Path | NDArray[Any], volume: Volume) -> list[_Marked]:
+    if isinstance(mask, str | Path):
+        if not is_voxel_file(Path(mask)):
+            return _in_dicom(Path(mask), volume)
+        mask = read_mask(mask, volume.geometry)
+    lesions = lesions_in_mask(mask, volume.geometry)
+    return [_Marked(lesion, value=value) for value, lesion in lesions.items()]
+
+
+def _in_dicom(path: Path, volume: Volume) -> list[_Marked]:
+    """Beside lesions, a treatment plan holds organs and margins, which would become targets."""
     from meaformer.lib.io.dicom_results import read_outlines
 
-    outlines = read_outlines(Path(study.mask), volume)
+    outlines = read_outlines(path, volume)
     values = [outline.label_value for outline in outlines]
     if len(set(values)) < len(values) or min(values, default=1) < 1:
         values = list(range(1, len(values) + 1))
-    return {v: measure_region(one.region) for v, one in zip(values, outlines, strict=True)}
+    lesions = [one for one in outlines if one.is_lesion] or outlines
+    others = ", ".join(one.name for one in outlines if one not in lesions)
+    return [
+        _Marked(measure_region(one.region), value=value, note=others and LEFT_OUT.format(others))
+        for value, one in zip(values, outlines, strict=True)
+        if one in lesions
+    ]
 
 
 def _baseline_findings(marked: list[_Marked], said: Mapping[str, Description]) -> list[Finding]:
@@ -201,8 +214,10 @@ def _as_told(
         lesion = model().measure(volume, click=mark.click, node=True)
     elif node:
         lesion = measure_region(lesion.region, node=True)
+    notes = [finding.note, mark.note]
     if mark.value and (count := len(separate_lesions(lesion.region))) > 1:
-        finding = replace(finding, note=f"{finding.note or ''} {IN_PIECES.format(count)}".strip())
+        notes.append(IN_PIECES.format(count))
+    finding = replace(finding, note=" ".join(filter(None, notes)) or None)
     return replace(finding, lesion=lesion, center_mm=lesion.center_mm, given_value=mark.value)
 
 
