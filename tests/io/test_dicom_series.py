@@ -1,4 +1,6 @@
 import datetime
+import errno
+import os
 import subprocess
 import sys
 
@@ -37,6 +39,23 @@ def test_everything_else_in_the_folder_is_passed_over(volume, slices, tmp_path):
     (tmp_path / "a/z0.dcm").rename(tmp_path / "a/IM0001")
     (tmp_path / "sr.dcm").write_bytes((tmp_path / "sr.dcm").read_bytes()[:500])
     assert np.array_equal(read_image(tmp_path).hu, volume.hu)
+
+
+def test_a_subfolder_that_cannot_be_read_is_not_left_out(volume, slices, tmp_path, monkeypatch):
+    def scandir(path, allowed=os.scandir):
+        if path.endswith(closed):  # Permissions would not hold back a test that runs as root.
+            raise PermissionError(errno.EACCES, "Permission denied", path)
+        return allowed(path)
+
+    save(slices[:4], tmp_path / "lower")
+    save(slices[4:], tmp_path / "upper")
+    (tmp_path / "lost+found").mkdir()
+    monkeypatch.setattr(os, "scandir", scandir)
+    closed = "lost+found"
+    assert np.array_equal(read_image(tmp_path).hu, volume.hu)
+    closed = "lower"
+    with pytest.raises(InputError, match="lower cannot be read"):
+        read_image(tmp_path)
 
 
 def test_the_source_is_known_with_or_without_reading_pixels(slices, tmp_path):

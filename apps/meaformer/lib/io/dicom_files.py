@@ -23,6 +23,8 @@ if TYPE_CHECKING:
 IMPLICIT, EXPLICIT = "1.2.840.10008.1.2", "1.2.840.10008.1.2.1"
 BIG_ENDIAN, DEFLATED = "1.2.840.10008.1.2.2", "1.2.840.10008.1.2.1.99"
 MAX_FILES = 200_000
+# At the top of a disk, and closed to its users.
+_SYSTEM_FOLDERS = ("lost+found", "System Volume Information", "$RECYCLE.BIN")
 MAX_INFLATED_BYTES = 2**29
 
 _TEXTS = {
@@ -92,12 +94,21 @@ class Instance:
 def files_under(path: Path) -> list[Path]:
     """The file itself, or those in a folder and its subfolders, but for hidden ones."""
     found = [path]
-    for parent, folders, names in os.walk(path):
-        folders[:] = [name for name in folders if not name.startswith(".")]
+    for parent, folders, names in os.walk(path, onerror=_refuse_unreadable):
+        folders[:] = [x for x in folders if not x.startswith(".") and x not in _SYSTEM_FOLDERS]
         found += (Path(parent, name) for name in names if not name.startswith("."))
         if len(found) > MAX_FILES:
             raise InputError(f"{path} holds over {MAX_FILES:,} files. Give one series' folder.")
     return sorted(filter(Path.is_file, found), key=str)
+
+
+def _refuse_unreadable(error: OSError) -> None:
+    """Without a folder's slices, a click's index would name another place."""
+    if not isinstance(error, NotADirectoryError | FileNotFoundError):
+        raise InputError(
+            f"{error.filename} cannot be read ({error.strerror}), and may hold some of the slices. "
+            "Make it readable, or give the series' own folder."
+        )
 
 
 def read_instance(path: Path) -> Instance | None:
