@@ -88,6 +88,16 @@ def test_refuses_what_is_not_a_body(patient):
         register(volume, Volume(volume.hu, Geometry.from_spacing(volume.hu.shape, (16, 16, 50))))
 
 
+def test_a_plain_test_object_is_not_taken_for_two_patients():
+    y, x = np.mgrid[-48:48, -48:48]
+    rod = np.where(np.hypot(x / 40, y / 32) < 1, 40, -1000)
+    noises = np.random.default_rng(0).normal(0, 10, (2, 48, *rod.shape))
+    geometry = Geometry.from_spacing(noises[0].shape, (2, 2, 2.5))
+    registration = register(*(Volume((rod + x).astype(np.int16), geometry) for x in noises))
+    assert registration.warning
+    registration.check_one_patient()
+
+
 def test_refuses_real_scans_of_different_levels(real_data):
     volume = read_image(real_data / "series/4d-lung-113")
     with pytest.raises(RegistrationError):

@@ -48,6 +48,8 @@ class RegistrationError(InputError):
 class Registration(Transform):
     similarity: float
     """The correlation of fine detail where the aligned scans overlap, up to 1."""
+    plainly_alike: bool = False
+    """They overlap widely and little disagrees, as in a test object with no detail to correlate."""
 
     @property
     def warning(self) -> str | None:
@@ -60,7 +62,7 @@ class Registration(Transform):
 
     def check_one_patient(self) -> None:
         """For scans that nothing else shows to be of one patient."""
-        if self.warning:
+        if self.warning and not self.plainly_alike:
             raise RegistrationError(
                 f"The scans align poorly (similarity {self.similarity:.2f}), as those of two "
                 "patients do, and no patient id shows that they are of one. If they are, say so "
@@ -98,11 +100,10 @@ def register(baseline: Volume, followup: Volume, device: str | None = None) -> R
         transform = transform.on_nodes(fixed.grid.with_step(NODE_STEPS * step_mm))
         transform = fit_field(fixed, moving, transform, steps, STIFFNESS)
 
-    similarity = _judged_similarity(fixed, moving, transform)
-    return Registration(**vars(transform), similarity=similarity)
+    return _judged(fixed, moving, transform)
 
 
-def _judged_similarity(fixed: Texture, moving: Texture, transform: Transform) -> float:
+def _judged(fixed: Texture, moving: Texture, transform: Transform) -> Registration:
     """Judge by what changes along the body: skin, couch and spine match at almost any level."""
     warped = moving.at(transform.move_grid(fixed.grid))
     both = ~(fixed.values + warped).isnan()
@@ -126,7 +127,7 @@ def _judged_similarity(fixed: Texture, moving: Texture, transform: Transform) ->
             f"where {needed:.2f} is needed). Check that both are CT of the same patient, that "
             "they overlap, and that each file's orientation is right."
         )
-    return similarity
+    return Registration(**vars(transform), similarity=similarity, plainly_alike=plainly_alike)
 
 
 def _body_box_mm(volume: Volume, name: str) -> tuple[Floats, Floats]:
