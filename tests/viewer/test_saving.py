@@ -1,7 +1,11 @@
 import io
+import re
 
 import pytest
 from PIL import Image
+from pydicom import dcmread
+
+from tests.server.harness import wait_for
 
 NAME = "<img src=x onerror=alert(1)>"
 
@@ -79,6 +83,36 @@ def test_changing_the_baseline_after_its_follow_up_is_not_silent(panel_of):
         assert panel.response["provisional"]
         assert {name for name, row in panel.rows.items() if row["needs_review"]} == {"L2", "L4"}
     assert not panel.opened["as_saved"]
+
+
+def test_a_prior_that_has_lost_slices_is_drawn_as_it_was_saved(panel_of, server):
+    first = panel_of("shortened")
+    first.put("L1", "lung-grows")
+    first.save()
+    second = panel_of("shortened", 1, "blank")
+    second.put("L1", "lung-grows", parents=["L1"])
+    second.save()
+    request = second.rows["L1"]["before"][0]["request"]
+    request["outline"] = second.view["priors"][0]["outline"]
+
+    def drawn():
+        replies = [
+            server.request("POST", "/reading/picture", json=request),
+            server.get("/reading/report", image=second.study.image),
+        ]
+        assert all(reply.ok for reply in replies)
+        return replies[0].content, re.findall(r"data:image/jpeg[^\"]+", replies[1].text)
+
+    def saved_slice():
+        return panel_of("shortened").entries["L1"]["outline"]["slice"]
+
+    before, k = drawn(), saved_slice()
+    assert len(before[1]) == 2
+    files = sorted(first.study.folder.iterdir(), key=lambda x: dcmread(x).ImagePositionPatient[2])
+    for file in files[:20]:
+        file.unlink()
+    wait_for(lambda: saved_slice() == k - 20, "the shorter series")
+    assert drawn() == before
 
 
 def test_an_empty_read_never_becomes_a_baseline(panel_of):

@@ -8,6 +8,8 @@ from meaformer.lib.core.evolution import Finding, Status
 from meaformer.lib.core.geometry import POSITION_TOLERANCE_MM, Geometry
 from meaformer.lib.core.lesion import Lesion
 from meaformer.lib.core.region import Region
+from meaformer.lib.core.volume import Volume
+from meaformer.lib.io.limits import AIR_HU
 from meaformer.lib.store.reads import SavedRead, Scan
 
 CHANGED = "The image has changed since this lesion was saved. Measure it again."
@@ -29,6 +31,21 @@ def on_scan(saved: SavedRead, scan: Scan) -> SavedRead:
     visit = saved.read.visit
     visit = dataclasses.replace(visit, findings=tuple(map(moved, visit.findings)))
     return dataclasses.replace(saved, read=dataclasses.replace(saved.read, visit=visit), scan=scan)
+
+
+def as_saved(volume: Volume, scan: Scan, saved: Scan) -> Volume:
+    """`volume`, which is `scan`, on the grid of an older save. What it has lost since is air."""
+    now, then, same_scan = scan.geometry, saved.geometry, saved.fingerprint == scan.fingerprint
+    if same_scan and then.same_grid(now):
+        return volume
+    hu = np.full(then.shape_kji, AIR_HU, np.int16)
+    same_pixels = np.allclose([now.i_step_mm, now.j_step_mm], [then.i_step_mm, then.j_step_mm])
+    if same_scan and same_pixels and now.shape_kji[1:] == then.shape_kji[1:]:
+        places_mm = then.slice_origins_mm
+        k = np.rint(now.mm_to_ijk(places_mm)[:, 2]).astype(int).clip(0, len(volume.hu) - 1)
+        kept = np.abs(now.slice_origins_mm[k] - places_mm).max(axis=1) <= POSITION_TOLERANCE_MM
+        hu[kept] = volume.hu[k[kept]]
+    return Volume(hu, then)
 
 
 def _on_grid(lesion: Lesion, geometry: Geometry) -> Lesion | None:

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 from meaformer.infers.models import Measurers
 from meaformer.lib.core.errors import InputError
 from meaformer.lib.core.evolution import EvolutionGraph, Visit
+from meaformer.lib.core.volume import Volume
 from meaformer.lib.measuring.measurer import Measurer
 from meaformer.lib.response import assess_graph
 from meaformer.lib.store.offers import Offers
@@ -29,7 +30,7 @@ from meaformer.server.errors import NotFoundError, explain
 from meaformer.server.imports import read_from_marks
 from meaformer.server.library import Library
 from meaformer.server.outbox import Outbox
-from meaformer.server.regridding import on_scan
+from meaformer.server.regridding import as_saved, on_scan
 from meaformer.server.settings import Settings
 from meaformer.server.studies.uploads import Sessions
 
@@ -110,6 +111,11 @@ class Site:
 
     def on_image(self, saved: SavedRead) -> SavedRead:
         return on_scan(saved, self._scan(saved.version.image, saved.read.prior))
+
+    def volume_as_saved(self, image: str) -> Volume:
+        """The image on the grid that its outlines in `history` lie on, to draw them on."""
+        volume, saved = self.volume(image), self.store.latest(image)
+        return as_saved(volume, self._scan(image), saved.scan) if saved else volume
 
     def imported(
         self, image: str, skipped: list[str] | None = None, lesions_only: bool = False

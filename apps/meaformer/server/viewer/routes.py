@@ -9,6 +9,7 @@ from pydantic import Field
 from starlette.responses import HTMLResponse, Response, StreamingResponse
 
 from meaformer.lib.core.errors import InputError
+from meaformer.lib.core.volume import Volume
 from meaformer.lib.io.dicom_choice import AcquisitionChoiceError
 from meaformer.lib.report.page import render_report
 from meaformer.lib.report.pictures import Window, draw_lesion, draw_site
@@ -54,6 +55,7 @@ class Picture(Model):
     side_mm: float = Field(ge=10, le=2000)
     window: tuple[str, Annotated[int, Field(gt=-1e5, lt=1e5)], Annotated[int, Field(gt=0, lt=1e5)]]
     outline: Outline | None
+    is_prior: bool = False
 
 
 def add_viewer(api: FastAPI, site: Site) -> None:
@@ -114,7 +116,8 @@ def _router(site: Site) -> APIRouter:
 
     @router.post("/picture")
     def picture(body: Picture) -> Response:
-        volume, file = site.volume(body.image), io.BytesIO()
+        volume = (site.volume_as_saved if body.is_prior else site.volume)(body.image)
+        file = io.BytesIO()
         framing = body.side_mm, PICTURE_PIXELS, Window(*body.window)
         if body.outline:
             check_boxes([body.outline.shape_kji])
@@ -129,12 +132,12 @@ def _router(site: Site) -> APIRouter:
         if not (saved := site.latest(image)):
             raise NotFoundError("Nothing is saved for this series yet. Save it first.")
         graph = site.graph(saved.read)
-        page = render_report(
-            graph,
-            assess_graph(graph),
-            lambda visit: site.volume(graph.visits[visit].image),
-            site.image(image).patient,
-        )
+
+        def volume_of(visit: int) -> Volume:
+            shown = graph.visits[visit].image
+            return site.volume(shown) if shown == image else site.volume_as_saved(shown)
+
+        page = render_report(graph, assess_graph(graph), volume_of, site.image(image).patient)
         return HTMLResponse(page)
 
     @router.post("/next")

@@ -182,7 +182,7 @@ def _display(case: Case, entry: Entry) -> Json:
         window = fitting_window(case.volume, lesion)
     elif before:
         last = before[0][1]
-        window = fitting_window(case.site.volume(last.visit.image), last.lesion)
+        window = fitting_window(case.site.volume_as_saved(last.visit.image), last.lesion)
 
     def picture(image: str, shown: Lesion | None) -> Json:
         center_mm = tuple(shown.center_mm.tolist()) if shown else entry.center_mm
@@ -203,7 +203,7 @@ def _display(case: Case, entry: Entry) -> Json:
             {
                 "id": name,
                 "caption": name if len(before) > 1 else str(visit.date or "Before"),
-                "request": picture(visit.image, old),
+                "request": picture(visit.image, old) | {"is_prior": True},
             }
             for name, (visit, old) in before
         ],
