@@ -168,6 +168,7 @@ def test_a_search_is_whole_or_refused(habit):
 @pytest.mark.parametrize(
     ("status", "stored", "reasons", "refusal"),
     [
+        (201, 0, [], None),
         (202, 2, [], None),
         (409, 0, [45070, 0x0111], None),
         (202, 1, [0xA700], "stored 1 of 2"),

@@ -105,14 +105,14 @@ class RemoteArchive:
         headers = {"Content-Type": message.content_type, "Accept": DICOM_JSON}
         with self._http.naming_failures():
             reply = self._http.request("POST", "studies", headers, body=b"".join(message.body))
-            if reply.status not in (200, 202, 409):
+            if reply.status >= 300 and reply.status != 409:
                 raise self._http.refusal(reply.status)
             is_json = reply.data and "json" in reply.headers.get("Content-Type", "")
             receipt = json.loads(reply.data) if is_json else {}
             failed = values(receipt, "FailedSOPSequence")
             held = [x for x in failed if set(values(x, "FailureReason")) & set(ALREADY_STORED)]
             stored = len(values(receipt, "ReferencedSOPSequence")) + len(held)
-            if stored < len(files) and (failed or reply.status != 200):
+            if stored < len(files) and (failed or reply.status in (202, 409)):
                 words = f"stored {stored} of {len(files)} objects (HTTP {reply.status})"
                 raise self._http.failure(words, UpstreamRefusalError)
 
