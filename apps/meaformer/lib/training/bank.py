@@ -100,10 +100,9 @@ def _row(sample: Sample) -> dict[str, NDArray | float]:
     # Readers mostly click well inside a lesion, and now and then near its edge.
     box = np.pad(inside[top : top + height, left : left + width], 1)
     depths = cv2.distanceTransform(box, cv2.DIST_L2, 3)[1:-1, 1:-1].ravel()
-    depths /= depths.max()
-    summed = np.cumsum(
-        np.clip((depths - 0.35) / 0.2, 0, 1) + EDGE_CLICK_ODDS * depths.clip(max=0.5)
-    )
+    inward = depths / depths.max()
+    odds = np.clip((inward - 0.35) / 0.2, 0, 1) + EDGE_CLICK_ODDS * inward.clip(max=0.5)
+    summed = np.cumsum(odds)
     spread = (np.arange(CLICKS_OF_A_SAMPLE) + 0.5) / CLICKS_OF_A_SAMPLE * summed[-1]
     j, i = np.divmod(np.searchsorted(summed, spread), width)
     recist = np.zeros((2, 2, 2)) if sample.recist_ij is None else sample.recist_ij
