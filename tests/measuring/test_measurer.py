@@ -8,7 +8,12 @@ import pytest
 from meaformer import Geometry, InputError, Measurer, Volume
 from meaformer.lib.core.lesion import Flag
 from meaformer.lib.evaluation.measuring import dice
-from meaformer.lib.measuring.runtimes import cuda_is_available
+from meaformer.lib.measuring.crop import Crop
+from meaformer.lib.measuring.outline import CERTAIN, Outline
+from meaformer.lib.measuring.runtimes import Answer, cuda_is_available
+from meaformer.lib.measuring.scan import Scan
+from meaformer.lib.measuring.two_steps import settle
+from meaformer.lib.network.presets import PRESETS
 
 PLAIN_LESIONS = ["lung-grows", "liver-shrinks", "node"]
 
@@ -152,3 +157,15 @@ def test_cuda_is_chosen_and_gives_the_same_answers(measurer, visit):
         assert gpu.long_axis_mm == pytest.approx(cpu.long_axis_mm, abs=0.1)
         assert gpu.short_axis_mm == pytest.approx(cpu.short_axis_mm, abs=0.1)
         assert dice(cpu.region, gpu.region) > 0.99
+
+
+def test_a_speck_that_the_second_step_loses_settles_as_nothing(visit):
+    def sees_nothing(step, queries):
+        empty = np.full((5, 64, 64), -CERTAIN, np.float32)
+        return [Answer(empty[0], empty[1:], np.zeros((4, 2), np.float32)) for _ in queries]
+
+    scan = Scan(visit.volume.hu, visit.volume.geometry, PRESETS["compact"], sees_nothing)
+    logits = np.full((64, 64), -CERTAIN, np.float32)
+    logits[32, 32] = 0.01
+    speck = Outline(Crop(np.array([128.0, 128.0]), 60, scan.spacing_mm), logits)
+    assert settle(scan, 0, speck).outline.area_mm2 == 0

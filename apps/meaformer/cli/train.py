@@ -1,5 +1,6 @@
 """`meaformer train`"""
 
+import os
 from enum import StrEnum
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -69,6 +70,9 @@ def command(
     ] = 4096,
 ) -> None:
     """Train a model on labelled lesions."""
+    # Threads that sleep between torch's small steps halve the speed. Set before torch loads.
+    os.environ.setdefault("GOMP_SPINCOUNT", "20000")
+
     from rich.console import Console
     from rich.progress import Progress
 

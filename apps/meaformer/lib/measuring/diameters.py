@@ -19,7 +19,7 @@ def outlines(inside: NDArray) -> list[Floats]:
     left, top, width, height = cv2.boundingRect((inside > 0).view(np.uint8))
     around = padded[top : top + height + 2, left : left + width + 2]
     lines = contour_generator(z=around).lines(0)
-    return [np.asarray(line) + (left - 1, top - 1) for line in lines]
+    return [np.asarray(line) + np.array([left - 1, top - 1]) for line in lines]
 
 
 def lengths(axes: Floats) -> Floats:

@@ -92,7 +92,7 @@ def settle(scan: Scan, k: int, rough: Outline) -> Reading:
     outline shrinks towards it.
     """
     first = _from_the_flanks(scan, k, rough)
-    if first.outline.dice(rough) > SETTLED_DICE:
+    if not first.outline.area_mm2 or first.outline.dice(rough) > SETTLED_DICE:
         return first
     second = _from_the_flanks(scan, k, first.outline)
     crop = second.outline.crop
