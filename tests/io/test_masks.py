@@ -6,7 +6,7 @@ import SimpleITK as sitk
 
 from meaformer.lib.core.errors import InputError
 from meaformer.lib.core.pieces import labelled_regions
-from meaformer.lib.io.masks import encode_mask, encode_regions, read_mask, write_mask, write_regions
+from meaformer.lib.io.masks import encode_regions, read_mask, write_mask, write_regions
 from meaformer.lib.io.voxel_files import WRITTEN_SUFFIXES
 from meaformer.lib.phantoms.dicom import write_series
 from tests.io.scans import EVEN_MM, SHAPE_KJI, UNEVEN_MM, itk_image, scan
@@ -22,7 +22,6 @@ def test_a_mask_reads_back_voxel_for_voxel_here_and_in_itk(suffix, stack, tmp_pa
     write_mask(path, LABELS, geometry)
     assert np.array_equal(read_mask(path, geometry), LABELS)
     assert np.array_equal(sitk.GetArrayFromImage(sitk.ReadImage(path)), LABELS)
-    assert encode_mask(LABELS, geometry, suffix) == path.read_bytes()
 
 
 @pytest.mark.parametrize("stack", STACKS)
@@ -85,7 +84,7 @@ def test_regions_are_written_as_their_label_map_with_the_smaller_on_top(suffix, 
     write_regions(path, regions, grid)
     labels = np.where(small, small, large)
     assert np.array_equal(sitk.GetArrayFromImage(sitk.ReadImage(path)), labels)
-    assert encode_regions(regions, grid, suffix) == encode_mask(labels, grid, suffix)
+    assert encode_regions(regions, grid, suffix) == path.read_bytes()
 
 
 def test_empty_slices_stay_within_one_gzip_member(volume):

@@ -13,7 +13,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from pydicom.sr.codedict import codes
 
-from meaformer.lib.io.masks import encode_mask
+from meaformer.lib.io.masks import write_mask
 from tests.server.cases import archived, as_file, dicom_case, refused, saved_labels
 from tests.server.harness import running_server, wait_for
 from tests.server.relay import is_retrieval
@@ -34,9 +34,14 @@ class TestSavedLabels:
         server, geometry = files.server, case.volume.geometry
         good = case.labels({"node": 1})
         assert server.save(case.id, good).ok
-        whole = encode_mask(good, geometry, ".nii.gz")
+
+        def encoded(labels, grid, suffix):
+            write_mask(path := tmp_path / f"upload{suffix}", labels, grid)
+            return path.read_bytes()
+
+        whole = encoded(good, geometry, ".nii.gz")
         other = type(geometry).from_spacing((10, 20, 30), (1, 1, 1))
-        small = encode_mask(np.ones((10, 20, 30), bool), other, ".nii.gz")
+        small = encoded(np.ones((10, 20, 30), bool), other, ".nii.gz")
         for content, name, words in [
             (b"junk", "label.nii.gz", "The upload is truncated or damaged"),
             (b"junk", "label.bin", "has 4 bytes"),
@@ -44,8 +49,8 @@ class TestSavedLabels:
             (b"", "label.nrrd", "The upload"),
             (whole[: len(whole) // 2], "label.nii.gz", "truncated"),
             (small, "label.nii.gz", "not on its image's grid"),
-            (encode_mask(good * 0, geometry, ".nrrd"), "label.nrrd", "empty"),
-            (encode_mask(good * np.uint16(300), geometry, ".nrrd"), "label.nrrd", "value 300"),
+            (encoded(good * 0, geometry, ".nrrd"), "label.nrrd", "empty"),
+            (encoded(good * np.uint16(300), geometry, ".nrrd"), "label.nrrd", "value 300"),
         ]:
             refused(server.save(case.id, content, name), 400, words)
         assert np.array_equal(saved_labels(server, case.id, tmp_path), good)

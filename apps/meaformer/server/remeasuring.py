@@ -9,7 +9,7 @@ from meaformer.lib.core.evolution import Finding
 from meaformer.lib.core.lesion import Flag
 from meaformer.lib.evaluation.measuring import dice
 from meaformer.lib.measuring.measurer import Measurer
-from meaformer.lib.response.lineage import names_node
+from meaformer.lib.response.lineage import is_node
 from meaformer.lib.store.reads import FINAL, Origin, SavedRead
 from meaformer.server.errors import NotFoundError
 from meaformer.server.site import Site
@@ -73,7 +73,7 @@ def _measured(site: Site, measurer: Measurer, saved: SavedRead, finding: Finding
         new = measurer.measure(
             site.volume(saved.version.image),
             click_in(old.region),
-            node=names_node(said.organ or "") if said.node is None else said.node,
+            node=is_node(said.node, said.organ),
             single_slice=Flag.SINGLE_SLICE in old.flags,
             expected_mm=old.long_axis_mm,
         )

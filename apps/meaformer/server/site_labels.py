@@ -18,7 +18,7 @@ from meaformer.lib.core.region import Region
 from meaformer.lib.core.volume import Volume
 from meaformer.lib.io.labels import names_lesion
 from meaformer.lib.io.lesion_table import BadCase, Case
-from meaformer.lib.response.lineage import names_node
+from meaformer.lib.response.lineage import is_node
 from meaformer.lib.store.reads import Origin
 from meaformer.server.imports import OTHER_TOOL
 from meaformer.server.regridding import CHANGED
@@ -94,7 +94,7 @@ class SiteLabels:
                 # Under calipers that the reader dragged, the mask is one that they disagreed with.
                 dragged = provenance.extra.get("own_calipers")
                 truth = finding.lesion.measurement if dragged else finding.lesion.region
-                node = names_node(said.organ or "") if said.node is None else said.node
+                node = is_node(said.node, said.organ)
                 yield from _cases(name, image, volume, truth, provenance.origin, node)
 
     def _marked(self, image: LabelledImage, volume: Volume) -> Iterator[SiteCase | BadCase]:

@@ -56,12 +56,6 @@ def write_mask(path: str | Path, array: NDArray[Any], geometry: Geometry) -> Non
     write_voxels(path, slices, geometry, blank)
 
 
-def encode_mask(array: NDArray[Any], geometry: Geometry, suffix: str) -> bytes:
-    """The bytes that `write_mask` writes to a file whose name ends with `suffix`."""
-    slices, blank = _slices_of_array(array, geometry)
-    return b"".join(encode_voxels(suffix, slices, geometry, blank))
-
-
 def write_regions(path: str | Path, regions: LabelledRegions, geometry: Geometry) -> None:
     """As `write_mask`, at a cost that follows the lesions' size and not the scan's."""
     slices, blank = _slices_of_regions(regions, geometry)
