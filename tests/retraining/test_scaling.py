@@ -23,7 +23,7 @@ from meaformer.lib.training.schedule import Schedule
 from tests.server.harness import free_port
 
 
-def test_two_processes_make_the_update_that_one_makes(cli, scans, tmp_path):
+def test_two_processes_make_the_update_that_one_makes(scans, tmp_path):
     rows = []
     for scan in scans[:2]:
         write_image(scan.volume, tmp_path / f"{scan.name}.nii")
@@ -34,16 +34,16 @@ def test_two_processes_make_the_update_that_one_makes(cli, scans, tmp_path):
     # The first update has a rate of 0, and an odd batch gives the processes unequal shares.
     train = ["train", "--table", tmp_path / "t.csv", "--updates", 2, "--batch-size", 5]
     train += ["--learning-rate", 1, "--full-precision", "--hold-out", 0, "--device", "cpu"]
-    assert cli(*train, "--out", tmp_path / "one").status == 0
-    launch = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node", 2]
-    launch += ["--master-addr", "127.0.0.1", "--master-port", free_port(), "-m", "meaformer"]
-    done = subprocess.run(
-        list(map(str, [*launch, *train, "--out", tmp_path / "two"])),
-        env=os.environ | {"GLOO_SOCKET_IFNAME": "lo" if sys.platform == "linux" else "lo0"},
-        capture_output=True,
-        text=True,
-    )
-    assert (done.returncode, done.stdout.count("Wrote model")) == (0, 1), done.stderr
+    launch = ["-m", "torch.distributed.run", "--nproc-per-node", 2]
+    launch += ["--master-addr", "127.0.0.1", "--master-port", free_port()]
+    # Another number of threads rounds differently, which Muon magnifies in a small batch.
+    env = {"OMP_NUM_THREADS": "1", "GLOO_SOCKET_IFNAME": "lo" if sys.platform == "linux" else "lo0"}
+    for name, before in (("one", []), ("two", launch)):
+        command = [sys.executable, *before, "-m", "meaformer", *train, "--out", tmp_path / name]
+        done = subprocess.run(
+            list(map(str, command)), env=os.environ | env, capture_output=True, text=True
+        )
+        assert (done.returncode, done.stdout.count("Wrote model")) == (0, 1), done.stderr
 
     torch.manual_seed(0)
     first = MeaFormer(PRESETS["compact"], Step.OUTLINE).state_dict()

@@ -64,7 +64,8 @@ def draw_lesion(
         canvas.line(plane.mm_to_pixels(line_mm), OUTLINE)
     for row, (axis, colour) in enumerate([(long_axis, LONG_AXIS), (short_axis, SHORT_AXIS)]):
         canvas.line(plane.mm_to_pixels(axis.ends_mm), colour)
-        canvas.text((0.03, 0.03 + 0.085 * row), f"{axis.length_mm:.1f} mm", colour, "lt")
+        # Rounded twice, as the stored number is in the text beside the picture.
+        canvas.text((0.03, 0.03 + 0.085 * row), f"{round(axis.length_mm, 2):.1f} mm", colour, "lt")
     if Flag.NEEDS_REVIEW in lesion.flags:
         canvas.badge("CHECK")
     return canvas.finish()

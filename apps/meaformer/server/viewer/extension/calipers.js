@@ -16,8 +16,12 @@ const calipers = new Map();
 
 const endsOf = ({ outline }) => [...outline.long_axis.ends_mm, ...outline.short_axis.ends_mm];
 
-function caption({ label, handles: { points } }) {
-  const [long, short] = [0, 2].map(end => distance(points[end], points[end + 1]).toFixed(1));
+function caption({ label, sheetLengths, handles: { points } }) {
+  const [long, short] = sheetLengths.map((length, axis) => {
+    const drawn = distance(points[2 * axis], points[2 * axis + 1]);
+    // Unless it is being dragged, it shows the panel's number, which may round the other way.
+    return (Math.abs(drawn - length) < 0.01 ? length : drawn).toFixed(1);
+  });
   return [label, `${long} × ${short} mm`];
 }
 
@@ -56,6 +60,7 @@ function place(uid, reading, lesion) {
     data: { handles: { activeHandleIndex: null, textBox: { hasMoved: false } }, cachedStats: {} },
   };
   annotation.data.label = lesion.needs_review ? `${lesion.title} (review)` : lesion.title;
+  annotation.data.sheetLengths = [lesion.measures.long_axis_mm, lesion.measures.short_axis_mm];
   annotation.data.handles.points = structuredClone(endsOf(lesion));
   annotation.invalidated = true;
   const colors = ['color', 'textBoxColor'].flatMap(part =>
