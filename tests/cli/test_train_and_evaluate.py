@@ -75,3 +75,4 @@ def test_the_shipped_model_meets_its_figures_on_real_lesions(cli, real_data, tmp
     assert deep["fused_long_error"].median() <= 1.5
     assert abs(deep["signed_long_error"].median()) <= 1
     assert sources["msd-lung"]["dice_3d"].mean() >= 0.74
+    assert 0.85 <= pd.concat(sources)["interval_covers"].mean() <= 0.95

@@ -7,7 +7,8 @@ import pytest
 
 from meaformer import Geometry, InputError, Measurer, Volume
 from meaformer.lib.core.lesion import Flag
-from meaformer.lib.evaluation.measuring import dice
+from meaformer.lib.evaluation.measuring import dice, score_case
+from meaformer.lib.io.lesion_table import LesionTable
 from meaformer.lib.measuring.crop import Crop
 from meaformer.lib.measuring.outline import CERTAIN, Outline
 from meaformer.lib.measuring.runtimes import Answer, cuda_is_available
@@ -169,3 +170,9 @@ def test_a_speck_that_the_second_step_loses_settles_as_nothing(visit):
     logits[32, 32] = 0.01
     speck = Outline(Crop(np.array([128.0, 128.0]), 60, scan.spacing_mm), logits)
     assert settle(scan, 0, speck).outline.area_mm2 == 0
+
+
+def test_the_interval_holds_the_long_axis_of_most_real_3d_masks(measurer, real_data):
+    cases = LesionTable(real_data / "lesions/train.csv", with_truth=True)
+    scores = [score_case(measurer, case) for case in cases if case.source == "msd-lung"]
+    assert np.mean([score["interval_covers"] for score in scores]) >= 0.8

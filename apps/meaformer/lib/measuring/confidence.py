@@ -10,6 +10,8 @@ from meaformer.lib.measuring.two_steps import Reading
 HEADS_DISAGREE_SHARE, HEADS_DISAGREE_MM = 0.15, 2.0
 REVIEW_MARGIN_MM = 5.5
 """Confidence is 0.5 at this margin, and lower confidence asks for review."""
+TIPS_SHARE = 0.15
+"""On some slice a reader's 3D mask runs to the tip of a strand, which lengthens its long axis."""
 
 
 @dataclass(frozen=True)
@@ -17,6 +19,7 @@ class Doubt:
     margin_mm: float
     """Half the width of the 90% interval on a diameter."""
     heads_disagree: bool
+    in_3d: bool
 
     @property
     def confidence(self) -> float:
@@ -30,11 +33,17 @@ class Doubt:
         }
         return tuple(flag for flag, holds in raised.items() if holds)
 
-    def interval_mm(self, diameter_mm: float) -> tuple[float, float]:
-        return max(diameter_mm - self.margin_mm, 0), diameter_mm + self.margin_mm
+    def intervals_mm(self, long_mm: float, short_mm: float) -> list[tuple[float, float]]:
+        longest_mm = long_mm * (1 + TIPS_SHARE * self.in_3d)
+        return [
+            (max(low - self.margin_mm, 0), high + self.margin_mm)
+            for low, high in ((long_mm, longest_mm), (short_mm, short_mm))
+        ]
 
 
-def doubt(readings: Iterable[Reading], heads: Estimates, seen_unprompted: bool) -> Doubt:
+def doubt(
+    readings: Iterable[Reading], heads: Estimates, seen_unprompted: bool, in_3d: bool
+) -> Doubt:
     """`readings` are the slices that the result rests on; the least sure of them counts.
 
     The network outlines something at any click, so a lesion that it does not also see without
@@ -44,7 +53,7 @@ def doubt(readings: Iterable[Reading], heads: Estimates, seen_unprompted: bool) 
     if not seen_unprompted:
         margin_mm += REVIEW_MARGIN_MM
     limit = max(HEADS_DISAGREE_SHARE, HEADS_DISAGREE_MM / heads.segmentation[0])
-    return Doubt(margin_mm, bool(heads.disagreement.max() > limit))
+    return Doubt(margin_mm, bool(heads.disagreement.max() > limit), in_3d)
 
 
 def _margin_mm(reading: Reading) -> float:

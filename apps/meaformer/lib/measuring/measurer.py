@@ -114,13 +114,9 @@ class Measurer:
         heads = estimates(reading)
         axes_ij = at_lengths(reading.outline.axes_ij, scan.spacing_mm, heads.fused)
         seen = single_slice or _seen_unprompted(scan, reading)
-        unsure = doubt({clicked, reading}, heads, seen)
-        long_axis, short_axis = (
-            Caliper(ends, unsure.interval_mm(float(length)))
-            for ends, length in zip(
-                axes_to_mm(scan.geometry, axes_ij, reading.k), heads.fused, strict=True
-            )
-        )
+        unsure = doubt({clicked, reading}, heads, seen, in_3d=not single_slice)
+        ends_mm = axes_to_mm(scan.geometry, axes_ij, reading.k)
+        long_axis, short_axis = map(Caliper, ends_mm, unsure.intervals_mm(*heads.fused.tolist()))
         flags = unsure.flags + extent_flags(region, heads.fused[int(node)], single_slice)
         slice_index = view.source_slice(reading.k)
         measurement = Measurement(long_axis, short_axis, slice_index, unsure.confidence, flags)
