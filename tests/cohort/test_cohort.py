@@ -108,6 +108,12 @@ def test_only_what_changed_is_redone(trial, cli, tmp_path, monkeypatch):
     stored = json.loads((model / "model.json").read_text())
     (model / "model.json").write_text(json.dumps(stored | {"version": "another"}))
     assert len(redone("--model", model)[0]) == 3
+    shutil.copytree(SHIPPED, model, dirs_exist_ok=True)
+    weights = (model / "locate.safetensors").read_bytes()
+    (model / "locate.safetensors").write_bytes(weights[:-2] + bytes([weights[-2] ^ 1, weights[-1]]))
+    assert len(redone("--model", model)[0]) == 3
+    (model / "outline.onnx").unlink()
+    assert redone("--model", model)[1].status == 2
 
     (trial / "changed.csv").write_text(table.replace("2024-03-11", "2024-03-12", 1))
     (out / "PHANTOM-0001/tracking.json").write_text("{}")
@@ -116,6 +122,21 @@ def test_only_what_changed_is_redone(trial, cli, tmp_path, monkeypatch):
 
     (out / "PHANTOM-0001/receipt.json").write_text('{"format": 2}')
     assert "A newer MeaFormer wrote" in redone()[1].err
+
+
+def test_a_readers_sign_off_is_not_tracked_over(trial, cli, tmp_path):
+    out = shutil.copytree(trial / "local", tmp_path / "out")
+    path = out / "PHANTOM-0000/tracking.json"
+    signed = path.read_text().replace('"provisional": true', '"provisional": false')
+    path.write_text(signed)
+    assert "holds a reader's work" in cli("cohort", trial / "patients.csv", "--out", out).err
+    assert path.read_text() == signed
+
+
+def test_the_users_own_table_is_not_replaced(trial, cli, tmp_path):
+    (tmp_path / "lesions.csv").write_text("mine")
+    assert "would replace" in cli("cohort", trial / "patients.csv", "--out", tmp_path).err
+    assert (tmp_path / "lesions.csv").read_text() == "mine"
 
 
 def test_damaged_results_are_redone_and_never_misread(trial, tmp_path):

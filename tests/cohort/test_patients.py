@@ -11,7 +11,7 @@ from meaformer.lib.response import Criteria, Protocol
 
 TABLE = """patient,date,image,click,organ,node,kind
 A,2024-03-14,a1.nii,,,,
-A,2024-01-15,a0.nii,1 2 3; 4 5 6,Liver;,no;YES,;non-target
+A,2024-01-15,a0.nii,1 2 3; 4 5 6,Liver;,no;YES,;Non target
 B,2024-01-15,b0.mhd,1 2 3,,,
 """
 
@@ -30,10 +30,10 @@ def test_scans_are_put_in_order_with_what_was_said_of_each_click(read, tmp_path)
     baseline, _ = patient.studies
     assert (baseline.image, baseline.date) == (tmp_path / "a0.nii", datetime.date(2024, 1, 15))
     assert baseline.clicks == ((1, 2, 3), (4, 5, 6))
-    assert patient.descriptions == {
-        "L1": Description(organ="Liver", node=False),
-        "L2": Description(kind=Kind.NON_TARGET, node=True),
-    }
+    assert patient.descriptions == (
+        Description(organ="Liver", node=False),
+        Description(kind=Kind.NON_TARGET, node=True),
+    )
 
 
 @pytest.mark.parametrize(
@@ -60,6 +60,24 @@ def test_what_is_said_of_a_later_click_is_not_taken_for_the_baselines(read):
     assert "line 3: Give kind, organ and node once" in patient.problem
 
 
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("patient,image,click\nA,a,1 2 3\nA,a,4 5 6", "line 3: The scan has a row above"),
+        ("patient,image,click\nAb,a,1 2 3\nAB,b,", "only in letter case"),
+        ("patient,Scan date,image,click\nA,2024-01-15,a.nii,1 2 3", "one named scan_date"),
+        ("patient,image,mask,organ,node\nA,a,m,lung;neck,yes", "node has 1 parts, not 2"),
+    ],
+)
+def test_rows_that_would_give_other_visits_than_were_meant_fail(read, text, message):
+    assert all(message in patient.problem for patient in read(text))
+
+
+def test_a_loop_of_links_does_not_refuse_the_table(read, tmp_path):
+    (tmp_path / "loop").symlink_to("loop")
+    assert len(read(TABLE.replace("a1.nii", "loop/a1.nii"))) == 2
+
+
 def test_a_link_keeps_the_name_that_tells_its_format(read, tmp_path):
     (tmp_path / "a0.nii").symlink_to(tmp_path / "5f3a")
     assert read(TABLE)[0].studies[0].image.name == "a0.nii"
@@ -73,8 +91,6 @@ def test_ids_are_never_paths_and_never_share_a_folder(tmp_path):
         "a/b",
         "a\\b",
         "a-b",
-        "p1",
-        "P1",
         "CON",
         "index.html",
         "李",

@@ -50,6 +50,11 @@ SAVED = {
     "Excel's hint": "sep=;\n" + CLEAN.replace(",", ";"),
     "empty rows": CLEAN.replace("\n", "\n\n,,\n"),
     "comment": CLEAN + "# checked, twice\n",
+    "comment saved by a spreadsheet": CLEAN + "# checked,,\n",
+    "a row made a comment": CLEAN + "# 008,2024-01-15,9\n",
+    "two files joined": CLEAN.replace("NA,", "\ufeffpatient,date,diameter_mm\nNA,"),
+    "units in capitals": CLEAN.replace("12.5", "12.5 MM"),
+    "SAS dates": dated("15JAN2024:00:00:00", "03FEB2024", "02MAR2024"),
     "repeated header": CLEAN.replace("NA,", "patient,date,diameter_mm\nNA,"),
     "trailing separators": CLEAN.replace("\n", ",\n").replace("mm,", "mm"),
     "day first": dated("15/01/2024", "03/02/2024", "02/03/2024"),
@@ -83,6 +88,8 @@ def test_a_table_means_the_same_however_it_is_saved(table, form):
         (CLEAN.replace("12.5", "12,5"), "line 2.*more cells"),
         (CLEAN.replace("12.5", "12.5,"), "line 2.*more cells"),
         (CLEAN.replace("NA", '"NA'), "line 3.*quotation mark"),
+        (CLEAN.replace("007", '"007').replace("NA", 'NA"'), "line 2.*quotation mark"),
+        (CLEAN.replace("2024-02", "0024-02"), "line 3.*not a date"),
         (CLEAN.replace("date", "day"), "no column date"),
         (CLEAN.replace("patient,", "patient,Date,"), "two columns are named date"),
         (CLEAN + "Total,,1247\n", "line 5.*row of totals"),
@@ -113,6 +120,15 @@ def test_rows_keep_their_line_numbers_and_optional_columns_are_empty(table):
     assert read.path_in("scans\\a.nii") == read.path.parent / "scans/a.nii"
     with pytest.raises(InputError, match="line 4: site is empty"):
         read.numbers("site", allow_empty=False)
+
+
+def test_a_remark_in_a_first_column_that_is_not_read_keeps_its_row(table):
+    assert table("note,X (mm)\n# odd,3\n", ["x"]).numbers("x").tolist() == [3]
+
+
+def test_a_file_name_in_another_encoding_can_be_written(tmp_path):
+    write_table(tmp_path / "out.csv", ["status"], [["Sch\udce4del.dcm is damaged"]])
+    assert "del.dcm is damaged" in (tmp_path / "out.csv").read_text()
 
 
 def test_a_header_alone_is_an_empty_table(table):

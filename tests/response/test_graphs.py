@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 
 from meaformer.lib.core.evolution import Event, EvolutionGraph, Kind, Status
 from meaformer.lib.core.lesion import Flag
+from meaformer.lib.report.attention import concerns
 from meaformer.lib.response import assess_graph, best_response
 from tests.response.graphs import finding, link, visit
 
@@ -195,3 +196,15 @@ FINDINGS = st.builds(
 def test_any_unfinished_read_gets_a_response(findings, links):
     responses = assessed(*(visit(n, *some) for n, some in enumerate(findings)), links=links)
     assert [response.provisional for response in responses] == [False] + [True] * len(findings[1:])
+
+
+@pytest.mark.parametrize(("outlined_mm", "counted_mm"), [(27, 5), (3, 3)])
+def test_too_small_to_measure_wins_over_a_larger_outline(outlined_mm, counted_mm):
+    visits = visit(0, finding("A", 30)), visit(1, finding("A", outlined_mm, state="too-small"))
+    assert assessed(*visits, links=[link(1, "A", "A")])[1].sum_mm == counted_mm
+
+
+def test_two_visits_on_one_date_are_pointed_out():
+    first = visit(0, finding("A", 30))
+    graph = EvolutionGraph((first, replace(first, image="other")), (link(1, "A", "A"),))
+    assert "same scan or date" in concerns(graph, assess_graph(graph))[0].words

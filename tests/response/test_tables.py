@@ -184,6 +184,7 @@ def test_sdtm_as_trials_write_it(respond, tmp_path):
         ("T02,LPERP,12", "T01,LDIAM,12", "line 6: T01 is listed twice"),
         ("T02,LPERP,12", "T03,LPERP,12", "line 6: TU does not identify 'T03'"),
         ("T02,LPERP,12", "T02,PERP,12", "line 6: the lesion has 'PERP'"),
+        ("2,2024-04-01", "3,2024-04-01", "runs from 2024-04-01 to 2024-06-01"),
         (TR.partition("\n")[2], "", "has no rows"),
         ("12,mm", "12,in", "line 6: TRSTRESU 'in' is unknown"),
     ],
@@ -191,6 +192,46 @@ def test_sdtm_as_trials_write_it(respond, tmp_path):
 def test_bad_sdtm_is_refused_by_its_line(respond, tmp_path, old, new, message):
     (tmp_path / "tu.csv").write_text(TU)
     assert message in respond(TR.replace(old, new), "--tu", tmp_path / "tu.csv").err
+
+
+@pytest.mark.parametrize(
+    ("evaluator", "last"), [("", "PD"), ("Investigator", "PD"), ("INVESTIGATR", None)]
+)
+def test_no_new_lesion_is_lost_to_its_evaluators_spelling(respond, tmp_path, evaluator, last):
+    (tmp_path / "tu.csv").write_text(
+        "USUBJID,TULNKID,TUSTRESC,VISITNUM,TUEVAL\n"
+        f"1,T01,TARGET,1,INVESTIGATOR\n1,NEW01,NEW,2,{evaluator}\n"
+    )
+    sizes = "USUBJID,TRLNKID,TRTESTCD,TRORRES,VISITNUM,TREVAL\n"
+    sizes += "1,T01,LDIAM,40,1,INVESTIGATOR\n1,T01,LDIAM,20,2,INVESTIGATOR\n"
+    outcome = respond(sizes, "--tu", tmp_path / "tu.csv")
+    if last:
+        assert rows(tmp_path / "out.csv")[-1]["overall"] == last
+    else:
+        assert "line 3: TR has no rows of this new lesion's" in outcome.err
+
+
+@pytest.mark.parametrize("result", ["5.2,cm,5.2,", "5.2,cm,52,", ",cm,5.2,", "5.2,cm,52,mm"])
+def test_a_size_keeps_its_own_unit(respond, tmp_path, result):
+    (tmp_path / "tu.csv").write_text("USUBJID,TULNKID,TUSTRESC\n1,T01,TARGET\n")
+    sizes = "USUBJID,TRLNKID,TRTESTCD,VISITNUM,TRORRES,TRORRESU,TRSTRESC,TRSTRESU\n"
+    respond(f"{sizes}1,T01,LDIAM,1,{result}\n", "--tu", tmp_path / "tu.csv")
+    assert rows(tmp_path / "out.csv")[0]["sum_mm"] == "52.0"
+
+
+def test_states_under_another_name_are_not_passed_over(respond):
+    reads = READS.replace(",state", ",Status").rpartition("007,")[0]
+    assert "no column state, but one named status" in respond(reads).err
+
+
+def test_ids_that_only_look_alike_are_refused(respond):
+    assert "hidden characters" in respond(READS.replace("007,", "007\u200b,", 1)).err
+
+
+def test_one_result_does_not_replace_another(respond, cli, tmp_path):
+    respond(READS)
+    command = "response", tmp_path / "reads.csv", "--sdtm", tmp_path, "--out", tmp_path / "rs.csv"
+    assert "another name" in cli(*command).err
 
 
 def test_a_target_with_both_axes_and_no_location_is_not_guessed_at(respond, tmp_path):

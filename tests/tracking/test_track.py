@@ -7,7 +7,7 @@ import pydicom
 import pytest
 
 from meaformer import InputError, read_image, register
-from meaformer.lib.core.evolution import Status
+from meaformer.lib.core.evolution import Description, Status
 from meaformer.lib.io.masks import read_mask, write_mask
 from meaformer.lib.phantoms.dicom import write_patient, write_series
 from meaformer.lib.report import folder as results
@@ -36,7 +36,8 @@ def click_on(visit, name):
 
 def test_masks_in_any_order_give_every_event_and_every_file(cli, patient, files, tmp_path):
     images, masks = ([paths[n] for n in (2, 0, 1)] for paths in files)
-    (tmp_path / "visit-7-mask.nii.gz").write_text("from an earlier run")
+    for name in ("tracking.json", "visit-7-mask.nii.gz"):
+        (tmp_path / name).write_text("from an earlier run")
     options = "--node", "L3", "--organ", "L1=lung", "--kind", "L6=non-target", "--sign-off", 2
     outcome = cli("track", "--out", tmp_path, *images, "--masks", *masks, "--dicom", *options)
     assert outcome.status == 0, outcome.err
@@ -194,6 +195,29 @@ def test_instance_ids_are_kept_and_a_binary_mask_is_parted(patient):
     specks[::4, ::4, ::4] = 1
     with pytest.raises(InputError, match="the limit is 1,000"):
         lesions_in_mask(specks, geometry)
+
+
+def test_descriptions_in_a_list_must_say_which_lesion_each_is_of(patient):
+    visit, node, plain = patient.visits[0], Description(node=True), Description()
+    labels = np.where(np.isin(visit.label_map(), (1, 3)), visit.label_map(), 0)
+
+    def nodes(mask, *said):
+        [baseline] = track([Study(visit.volume, mask=mask)], descriptions=said).visits
+        return {finding.id: finding.description.node for finding in baseline.findings}
+
+    assert nodes(labels, plain, plain, node) == {"L1": None, "L3": True}
+    assert nodes(labels > 0, node, node) == {"L1": True, "L2": True}
+    with pytest.raises(InputError, match="up to L3"):
+        nodes(labels, node)
+    with pytest.raises(InputError, match="mask is binary"):
+        nodes(labels > 0, node, plain)
+
+
+def test_files_that_no_earlier_result_lists_are_kept(patient, tmp_path):
+    visit, own = patient.visits[0], tmp_path / "visit-5-seg.dcm"
+    own.touch()
+    results.track_to_folder([Study(visit.volume, mask=visit.label_map() == 1)], tmp_path)
+    assert own.exists()
 
 
 def test_dates_given_win_and_partial_dates_must_agree_with_the_order(patient, files):

@@ -33,6 +33,8 @@ def command(
     from meaformer.lib.response.sdtm_writer import write_sdtm
 
     outputs = [out, *(sdtm / f"{domain}.csv" for domain in ("tu", "tr", "rs") if sdtm)]
+    if out.resolve() in map(Path.resolve, outputs[1:]):
+        raise InputError(f"--sdtm writes {out} too. Give --out another name.")
     for output in outputs:
         check_file_target(output)
         if output.resolve() in (reads.resolve(), tu and tu.resolve()):

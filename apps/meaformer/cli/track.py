@@ -84,13 +84,13 @@ def track(
     clicks: list[list[Any]] = [[] for _ in images]
     clicks[0] = [parse_numbers(text, 3, "click") for text in click or ()]
     for text in later_click or ():
-        place, point = _parts("--later-click", r"(\d+):(.*)", text, "1:320,322,66")
+        place, point = _parts("--later-click", r"(\d{1,9}):(.*)", text, "1:320,322,66")
         clicks[_image_place("--later-click", place, images)].append(
             parse_numbers(point, 3, "click")
         )
     states: list[dict[str, str]] = [{} for _ in images]
     for text in state or ():
-        place, name, word = _parts("--state", r"(\d+):([^=]+)=(.+)", text, "1:L3=progression")
+        place, name, word = _parts("--state", r"(\d{1,9}):([^=]+)=(.+)", text, "1:L3=progression")
         states[_image_place("--state", place, images)][name.upper()] = word.lower()
     signed = {_image_place("--sign-off", place, images) for place in sign_off or ()}
     mask_paths = one_each("--masks", images, masks)

@@ -4,7 +4,7 @@ import hashlib
 import re
 import shutil
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from importlib.metadata import version
 from pathlib import Path
@@ -30,6 +30,7 @@ class Settings:
     model_version: str
     criteria: Criteria
     protocol: Protocol
+    weights_sha256: str = ""
     release: str = version("meaformer")
 
 
@@ -43,9 +44,8 @@ class Job:
 
 def fingerprint(patient: Patient, settings: Settings) -> str:
     """Changes with anything that could change the patient's results. No image is read."""
-    said = (patient.id, patient.studies, sorted(patient.descriptions.items()), patient.same_patient)
-    rules = (settings.model_version, settings.criteria, settings.protocol, settings.release)
-    digest = hashlib.sha256(repr((said, rules)).encode())
+    said = (patient.id, patient.studies, patient.descriptions, patient.same_patient)
+    digest = hashlib.sha256(repr((said, replace(settings, model=None))).encode())
     for path in _input_files(patient):
         # The time of the last change catches a file replaced by one of the same size and date.
         found = path.stat()

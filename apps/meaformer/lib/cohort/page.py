@@ -83,4 +83,4 @@ def write_page(out: Path, results: Sequence[Result], settings: Settings, study: 
         )
     )
     with atomic_write(out / PAGE) as draft:
-        draft.write_text(page, encoding="utf-8")
+        draft.write_text(page, encoding="utf-8", errors="backslashreplace")

@@ -2,20 +2,22 @@
 
 import datetime
 import hashlib
+import os
 import re
 from collections import Counter, defaultdict
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from meaformer.lib.core.errors import InputError
 from meaformer.lib.core.evolution import Description, Kind
 from meaformer.lib.core.prompt import parse_numbers
 from meaformer.lib.io import spellings
-from meaformer.lib.io.tables import Table, read_table
+from meaformer.lib.io.tables import SPELLED_TWICE, Table, read_table
+from meaformer.lib.io.voxel_headers import SUFFIXES
 from meaformer.lib.tracking.studies import Study
 
 _PLAIN_NAME = re.compile(r"(?!(con|prn|aux|nul|com\d|lpt\d)$)[a-z0-9][a-z0-9_-]{0,63}", re.I | re.A)
-_KINDS = {"target": Kind.TARGET, "non-target": Kind.NON_TARGET}
+_KINDS = {"target": Kind.TARGET, "nontarget": Kind.NON_TARGET}
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -25,7 +27,8 @@ class Patient:
     id: str
     folder_name: str
     studies: tuple[Study, ...] = ()
-    descriptions: dict[str, Description] = field(default_factory=dict)
+    descriptions: tuple[Description, ...] = ()
+    """Of L1, L2 and so on."""
     same_patient: bool = False
     """The user vouches that the scans are of one patient."""
     problem: str = ""
@@ -53,20 +56,22 @@ def read_patients(path: str | Path) -> list[Patient]:
         rows[cells["patient"]][line] = {
             name: "" if text.lower() in spellings.NO_VALUE else text for name, text in cells.items()
         }
-    alike = Counter(patient.lower() for patient in rows)
+    alike = Counter(map(spellings.as_it_looks, rows))
     patients = []
     for name in sorted(rows):
-        patient = Patient(name, _folder_name(name, alike[name.lower()] > 1))
+        patient = Patient(name, _folder_name(name))
         try:
+            if alike[spellings.as_it_looks(name)] > 1:
+                raise table.error(min(rows[name]), SPELLED_TWICE)
             patients.append(_with_studies(patient, table, rows[name], dates))
         except InputError as error:
             patients.append(replace(patient, problem=str(error)))
     return patients
 
 
-def _folder_name(patient: str, differs_only_in_case: bool) -> str:
+def _folder_name(patient: str) -> str:
     """The id itself where every file system takes it as a name, and otherwise a stand-in."""
-    if _PLAIN_NAME.fullmatch(patient) and not differs_only_in_case:
+    if _PLAIN_NAME.fullmatch(patient):
         return patient
     letters = "-".join(re.findall(r"[A-Za-z0-9]+", patient))[:40]
     return f"_{letters}-{hashlib.sha256(patient.encode()).hexdigest()[:12]}"
@@ -76,21 +81,27 @@ def _with_studies(
     patient: Patient, table: Table, rows: dict[int, dict[str, str]], dates: dict[int, datetime.date]
 ) -> Patient:
     studies: dict[int, Study] = {}
-    described: dict[int, dict[str, Description]] = {}
+    described: dict[int, tuple[Description, ...]] = {}
     taken: set[datetime.date | None] = set()
     same_patient = False
     for line, cells in rows.items():
         try:
             if line in table.faults:
                 raise InputError(table.faults[line])
-            study = studies[line] = _study(table, cells, dates.get(line))
+            study = _study(table, cells, dates.get(line))
+            scans = [(other.image, other.series) for other in studies.values()]
+            if study.clicks and not study.date and (study.image, study.series) in scans:
+                raise InputError("The scan has a row above. Join all its clicks there with ;")
+            studies[line] = study
             if study.date and study.date in taken:
                 raise InputError("The patient has two scans on this date. Keep one.")
             taken.add(study.date)
-            described[line] = _descriptions(cells, len(study.clicks))
+            described[line] = _descriptions(cells, 0 if study.mask else len(study.clicks))
             same_patient |= bool(_meaning("same_patient", cells["same_patient"] or "no"))
         except InputError as error:
             raise table.error(line, str(error)) from None
+    if any(str(study.image).lower().endswith(SUFFIXES) for study in studies.values()):
+        table.check_not_misnamed("date", "date")
     lines = list(rows) if None in taken else sorted(rows, key=dates.__getitem__)
     marked = (line for line in lines if studies[line].clicks or studies[line].mask)
     descriptions = described[next(marked, lines[0])]
@@ -118,25 +129,32 @@ def _study(table: Table, cells: dict[str, str], date: datetime.date | None) -> S
 
 def _absolute(path: Path) -> Path:
     """A link keeps its own name, which tells the format where that of its target may not."""
-    return path.parent.resolve() / path.name
+    return Path(os.path.realpath(path.parent), path.name)
 
 
-def _descriptions(cells: dict[str, str], clicks: int) -> dict[str, Description]:
+def _descriptions(cells: dict[str, str], clicks: int) -> tuple[Description, ...]:
     """The nth part of a cell is of lesion Ln: the nth click, or the mask's value n."""
-    said: dict[str, dict] = defaultdict(dict)
+    said: list[dict] = []
     for column in ("kind", "organ", "node"):
         parts = [part.strip() for part in cells[column].split(";")] if cells[column] else []
-        if parts and clicks and not cells["mask"] and len(parts) != clicks:
+        if parts and clicks and len(parts) != clicks:
             raise InputError(f"There are {clicks} clicks, but {column} has {len(parts)} parts.")
-        for number, part in enumerate(parts, 1):
+        if parts and said and len(parts) != len(said):
+            raise InputError(
+                f"{column} has {len(parts)} parts, not {len(said)}. Give one a lesion."
+            )
+        said = said or [{} for _ in parts]
+        for fields, part in zip(said, parts, strict=False):
             if part:
-                said[f"L{number}"][column] = part if column == "organ" else _meaning(column, part)
-    return {name: Description(**fields) for name, fields in said.items()}
+                fields[column] = part if column == "organ" else _meaning(column, part)
+    return tuple(Description(**fields) for fields in said) if any(said) else ()
 
 
 def _meaning(column: str, text: str) -> Kind | bool:
-    meaning = (_KINDS if column == "kind" else spellings.YES_OR_NO).get(text.lower())
+    meaning = (_KINDS if column == "kind" else spellings.YES_OR_NO).get(
+        re.sub(r"[ _-]", "", text.lower()) if column == "kind" else text.lower()
+    )
     if meaning is None:
-        words = " or ".join(_KINDS) if column == "kind" else "yes or no"
+        words = "target or non-target" if column == "kind" else "yes or no"
         raise InputError(f"{column} {text[:60]!r} is unknown. Write {words}.")
     return meaning

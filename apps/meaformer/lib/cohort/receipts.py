@@ -66,7 +66,8 @@ def read_finished(
     if not is_intact:
         return None
     visits = json.loads(results)["visits"]
-    if not all((folder / name).exists() for name in (REPORT, *(one["mask"] for one in visits))):
+    files = [folder / name for name in (REPORT, *(visit["mask"] for visit in visits))]
+    if not all(path.is_file() and path.stat().st_size for path in files):
         return None
     timepoints = tuple(map(_timepoint, receipt["timepoints"], visits))
     responses = tuple(

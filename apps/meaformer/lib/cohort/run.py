@@ -1,5 +1,6 @@
 """Track and assess every patient of a table, and write the cohort's results."""
 
+import hashlib
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -7,15 +8,18 @@ from pathlib import Path
 from meaformer.lib.cohort.job import Job, Settings, fingerprint, run_job
 from meaformer.lib.cohort.page import PAGE, write_page
 from meaformer.lib.cohort.patients import read_patients
-from meaformer.lib.cohort.receipts import Finished, read_finished
-from meaformer.lib.cohort.tables import TABLES, Result, write_tables
+from meaformer.lib.cohort.receipts import RECEIPT, Finished, read_finished
+from meaformer.lib.cohort.tables import SUMMARY, TABLES, Result, write_tables
 from meaformer.lib.cohort.workers import run_locally, run_on_cluster
 from meaformer.lib.core.errors import InputError
 from meaformer.lib.io.files import check_file_target
-from meaformer.lib.network.checkpoint import Checkpoint
+from meaformer.lib.measuring.measurer import Measurer
+from meaformer.lib.network.presets import Step
+from meaformer.lib.report.folder import holds_a_readers_work
 from meaformer.lib.response import Criteria, Protocol
 
 _UNSEEN = "The worker's results are not in the folder. All machines must share it, at one path."
+_READ = "{} holds a reader's work from `meaformer track`, which would be lost. Move that folder."
 
 
 def run_cohort(
@@ -31,14 +35,9 @@ def run_cohort(
 ) -> list[Result]:
     """Patients whose folder in `out` is up to date are not tracked again."""
     table, out = Path(table), Path(out).resolve()
-    if table.resolve() in [out / name for name in (*TABLES, PAGE)]:
-        raise InputError(f"The results would replace {table}. Name another folder.")
-    check_file_target(out / PAGE)
+    _check_targets(table, out)
     patients = read_patients(table)
-    version = Checkpoint.open(model).version
-    settings = Settings(
-        model and model.resolve(), version, Criteria(criteria), protocol or Protocol()
-    )
+    settings = _settings(model, Criteria(criteria), protocol or Protocol())
     results, jobs = {}, []
     for patient in patients:
         try:
@@ -47,8 +46,11 @@ def run_cohort(
             results[patient.id] = Result(patient, None, str(error))
             continue
         finished = None if patient.problem else _finished(job)
-        results[patient.id] = Result(patient, finished, patient.problem)
-        if not finished and not patient.problem:
+        problem = patient.problem
+        if not finished and holds_a_readers_work(job.folder):
+            problem = problem or _READ.format(job.folder)
+        results[patient.id] = Result(patient, finished, problem)
+        if not finished and not problem:
             jobs.append(job)
     done = sum(result.finished is not None for result in results.values())
     tell(f"Patients: {len(patients)}. Up to date: {done}. To track: {len(jobs)}.")
@@ -74,6 +76,23 @@ def run_cohort(
     write_tables(out, ordered, study=table.stem)
     write_page(out, ordered, settings, study=table.stem)
     return ordered
+
+
+def _check_targets(table: Path, out: Path) -> None:
+    """The tables have everyday names, so those of anything but an earlier run are kept."""
+    ran_here = any(out.glob(f"*/{RECEIPT}")) or all((out / n).exists() for n in (SUMMARY, "rs.csv"))
+    for path in (out / name for name in (*TABLES, PAGE)):
+        check_file_target(path)
+        if path == table.resolve() or (path.exists() and not ran_here):
+            raise InputError(f"The results would replace {path}. Name another folder.")
+
+
+def _settings(model: Path | None, criteria: Criteria, protocol: Protocol) -> Settings:
+    """Loading the model here refuses a broken one before any table is replaced."""
+    checkpoint = Measurer(model, "cpu").checkpoint
+    weights = hashlib.sha256(b"".join(checkpoint.weights_path(step).read_bytes() for step in Step))
+    folder = model and model.resolve()
+    return Settings(folder, checkpoint.version, criteria, protocol, weights.hexdigest())
 
 
 def _finished(job: Job) -> Finished | None:

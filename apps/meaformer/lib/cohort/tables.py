@@ -36,6 +36,8 @@ class Result(NamedTuple):
             return [self.problem]
         responses = self.finished.assessed.responses
         points = [] if responses[1:] else ["There is no follow-up scan, so the response is NE."]
+        if responses[1:] and not all(response.date for response in responses):
+            points.append("A scan has no date, so the visits are in the order of their rows.")
         for concern in self.finished.concerns:
             visits = (responses[visit].date or f"visit {visit}" for visit in concern.visits)
             points.append(f"{', '.join(filter(None, [concern.lesions, *visits]))}: {concern.words}")

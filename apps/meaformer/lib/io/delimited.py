@@ -27,8 +27,9 @@ _SEPARATORS = "\t;|,"
 
 
 def column_name(cell: str) -> str:
-    """`Volume (mm³)` is `volume_mm3`."""
-    return "_".join(re.findall(r"[^\W_]+", unicodedata.normalize("NFKC", cell).lower()))
+    """`Volume (mm³)` is `volume_mm3`, and `X (mm)` is `x`."""
+    name = "_".join(re.findall(r"[^\W_]+", unicodedata.normalize("NFKC", cell).lower()))
+    return name[0] if name in ("x_mm", "y_mm", "z_mm") else name
 
 
 def open_rows(path: Path, required: Sequence[str]) -> tuple[Rows, str]:
@@ -46,11 +47,15 @@ def _open_text(path: Path) -> io.TextIOWrapper:
         raise InputError(f"There is no table at {path}. Check the path.")
     if path.stat().st_size > MAX_BYTES:
         raise InputError(f"{path} is over the limit of {MAX_BYTES >> 20} MiB. Split it.")
-    text = UnicodeDammit(path.read_bytes(), user_encodings=["utf-8", "cp1252"]).unicode_markup
+    text = UnicodeDammit(
+        path.read_bytes() or b"\n", user_encodings=["utf-8", "cp1252"]
+    ).unicode_markup
     if text is None or "\0" in text:
         raise InputError(f"{path} is not a text table. Save it as CSV in UTF-8.")
     if max(text.count("\n"), text.count("\r")) > MAX_LINES:
         raise InputError(f"{path} is over the limit of {MAX_LINES:,} lines. Split it.")
+    # Files that were joined each keep their byte order mark.
+    text = text.replace("\ufeff", "")
     # A StringIO would take four bytes for each character.
     return io.TextIOWrapper(io.BytesIO(text.encode()), "utf-8", newline="")
 
@@ -90,13 +95,21 @@ def _numbered_rows(path: Path, lines: Iterable[str], separator: str, first_line:
                 raise InputError(
                     f"{path}, line {line}: this row is over the limit of {MAX_COLUMNS:,} cells."
                 )
+            breaks = first_line + reader.line_num - line - 1
+            if breaks and _holds_rows(row, breaks, separator):
+                raise csv.Error("one cell takes in the rows below it")
             yield line, row
-            line = first_line + reader.line_num
+            line += breaks + 1
     except csv.Error as error:
         raise InputError(
             f"{path}, line {line}: a quotation mark is out of place, or a cell is too long "
             f"({error}). Put quotes around whole cells only."
         ) from None
+
+
+def _holds_rows(row: list[str], breaks: int, separator: str) -> bool:
+    """Between two stray quotes in one column lie a row's worth of separators for each line."""
+    return len(row) > 2 and any(cell.count(separator) == breaks * (len(row) - 1) for cell in row)
 
 
 def read_body(
@@ -111,9 +124,9 @@ def read_body(
         for line, row in batch:
             if row == header or not "".join(row).strip():
                 continue
+            if row[0].startswith(("#", "```")) and _is_note(row, width, places):
+                continue
             if len(row) != width:
-                if row[0].startswith(("#", "```") if len(row) == 1 else "# "):
-                    continue
                 if "".join(row[width:]).strip():
                     spilled.append(line)
                 elif len(row) > width:
@@ -134,3 +147,10 @@ def read_body(
     if last and last[0].strip(" :").lower() in _TOTALS:
         faults[lines[-1]] = "this is a row of totals, not data. Delete it."
     return lines, columns, faults
+
+
+def _is_note(row: list[str], width: int, places: list[int]) -> bool:
+    if not "".join(row[1:]).strip():
+        return width > 1 or row[0].startswith("# ")
+    # A whole row may begin with a column of remarks, which the command does not read.
+    return row[0].startswith("# ") and (len(row) != width or 0 in places)

@@ -3,6 +3,7 @@
 import datetime
 import math
 import re
+import unicodedata
 from collections.abc import Sequence
 from contextlib import suppress
 
@@ -11,6 +12,9 @@ YES_OR_NO = {
     **dict.fromkeys(("yes", "y", "true", "1", "1.0"), True),
     **dict.fromkeys(("no", "n", "false", "0", "0.0"), False),
 }
+
+# Wide enough for the shifted dates of de-identified data; any other year is a slip.
+YEARS = range(1800, 2300)
 
 _GROUPERS = " '’\u00a0\u202f\u2009"
 _NUMBER = {
@@ -23,7 +27,7 @@ _NUMBER = {
 _TO_PLAIN = {mark: str.maketrans(mark, ".", grouper + _GROUPERS) for mark, grouper in (".,", ",.")}
 DECIMAL_OR_THOUSANDS = re.compile(r"[+−-]?[1-9]\d{0,2}([.,])\d{3}")
 
-_TIME = r"(?:(?:T|,? +)\d{1,2}:\d\d[\d:.,]* *(?:[AaPp][Mm])? *(?:Z|UTC|GMT|[+-][\d:]+)?)?"
+_TIME = r"(?:(?:[T:]|,? +)\d{1,2}:\d\d[\d:.,]* *(?:[AaPp][Mm])? *(?:Z|UTC|GMT|[+-][\d:]+)?)?"
 _IN_DIGITS = re.compile(rf"(\d{{1,4}})([-/. ]) ?(\d{{1,2}})\2 ?(\d{{1,4}})\.?{_TIME}")
 _COMPACT = re.compile(r"((?:19|20)\d\d)(\d\d)(\d\d)(?:T?\d{6}Z?)?")
 _WITH_MONTH_NAME = re.compile(rf"(.*?){_TIME}")
@@ -86,4 +90,10 @@ def date_readings(text: str) -> dict[str, datetime.date]:
         for form in candidates:
             with suppress(ValueError):
                 readings.setdefault(order, datetime.datetime.strptime(words, form).date())
-    return readings
+    return {order: date for order, date in readings.items() if date.year in YEARS}
+
+
+def as_it_looks(name: str) -> str:
+    """Alike for names that differ only in letter case or in ways that cannot be seen."""
+    letters = unicodedata.normalize("NFKC", name).casefold()
+    return "".join(letter for letter in letters if unicodedata.category(letter) != "Cf")

@@ -16,8 +16,11 @@ from meaformer.lib.io.files import atomic_write
 if TYPE_CHECKING:
     import pandas as pd
 
-# What a spreadsheet would run, with any apostrophes that already guard it.
-_FORMULA = re.compile(r"'*[=+\-@]")
+# What a spreadsheet would run or we would take for a note, with any apostrophes that guard it.
+_FORMULA = re.compile(r"'*([=+\-@]|# )")
+SPELLED_TWICE = (
+    "patient differs from another only in letter case or hidden characters. Spell each in one way."
+)
 _NEGATIVE_NUMBER = re.compile(r"-\d+(\.\d+)?(e[+-]?\d+)?")
 
 
@@ -28,6 +31,8 @@ class Table:
     """The columns asked for, as stripped text with "" for empty, indexed by line number."""
     given: frozenset[str]
     """The columns that the file has; an absent optional column is empty in `frame`."""
+    unread: tuple[str, ...]
+    """The file's other columns."""
     separator: str
     faults: Mapping[int, str]
     """Why a line's cells cannot be trusted, for a table read with `keep_bad_rows`."""
@@ -39,13 +44,27 @@ class Table:
         """The file that a cell names, relative to the table. Either kind of slash will do."""
         return self.path.parent / cell.strip().replace("\\", "/")
 
+    def check_not_misnamed(self, column: str, *words: str) -> None:
+        """Refuse to do without `column` if another has one of `words` in its name."""
+        alike = [name for name in self.unread if set(words) & set(name.split("_"))]
+        if alike and column not in self.given:
+            raise InputError(
+                f"{self.path} has no column {column}, but one named {alike[0][:60]}. "
+                f"Rename it, or add an empty column {column}."
+            )
+
+    def respelled(self, column: str) -> "pd.Series":
+        """Whether each row's name looks like an earlier one that is spelled otherwise."""
+        names = self.frame[column].drop_duplicates()
+        return self.frame[column].isin(names[names.map(spellings.as_it_looks).duplicated()])
+
     def numbers(self, column: str, allow_empty: bool = True) -> "pd.Series":
         """The column as finite floats, with NaN for an empty or NA cell."""
         import pandas as pd
 
         codes, spelled = pd.factorize(self.frame[column])
         texts, unit = spelled.tolist(), column.rpartition("_")[2] if "_" in column else ""
-        bare = [text.removesuffix(unit).rstrip() for text in texts] if unit else texts
+        bare = [text.lower().removesuffix(unit).rstrip() for text in texts] if unit else texts
         if doubtful := list(filter(None, map(spellings.DECIMAL_OR_THOUSANDS.fullmatch, bare))):
             mark = self._decimal_mark(bare)
             if found := next((found for found in doubtful if found[1] != mark), None):
@@ -137,7 +156,8 @@ def read_table(
         dict(zip(given, columns, strict=True)), pd.Index(numbers, int, name="line"), dtype=str
     )
     frame = frame.reindex(columns=wanted, fill_value="").astype(str)
-    table = Table(path, frame, frozenset(given), separator, faults)
+    unread = tuple(name for place, name in enumerate(names) if place not in places)
+    table = Table(path, frame, frozenset(given), unread, separator, faults)
     if faults and not keep_bad_rows:
         raise table.error(*min(faults.items()))
     return table
@@ -153,7 +173,10 @@ def write_table(
     None and NaN are left empty. Text that a spreadsheet would run gets a leading apostrophe,
     which `read_table` takes off again.
     """
-    with atomic_write(path) as draft, draft.open("w", encoding="utf-8", newline="") as file:
+    with (
+        atomic_write(path) as draft,
+        draft.open("w", encoding="utf-8", errors="backslashreplace", newline="") as file,
+    ):
         writer = csv.writer(file)
         writer.writerow(map(_guarded, columns))
         for row in rows:

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from itertools import pairwise
 from typing import NamedTuple
 
 from meaformer.lib.core.evolution import EvolutionGraph, Finding, Kind, Link, Status
@@ -29,6 +30,11 @@ def concerns(graph: EvolutionGraph, responses: Sequence[Response]) -> list[Conce
         for finding in visit.findings:
             if words := _finding_words(finding, finding.id in targets):
                 visits[finding.id, words].append(index)
+    for index, (before, visit) in enumerate(pairwise(graph.visits), 1):
+        if visit.image == before.image or (visit.date and visit.date == before.date):
+            visits["", "It has the same scan or date as the visit before."].append(index)
+    if not graph.visits[0].findings:
+        visits["", "No lesion is marked at the baseline."].append(0)
     if len(versions := model_versions(graph)) > 1:
         words = f"Measured with different models ({', '.join(versions)}), which can shift sizes."
         visits["", words].append(len(responses) - 1)

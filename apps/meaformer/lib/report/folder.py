@@ -8,9 +8,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from meaformer.lib.core.errors import InputError
-from meaformer.lib.core.evolution import Description, EvolutionGraph, Finding, Visit
+from meaformer.lib.core.evolution import EvolutionGraph, Finding, Visit
 from meaformer.lib.core.volume import Volume
-from meaformer.lib.io.files import draft_folder
+from meaformer.lib.io.files import draft_folder, read_json
 from meaformer.lib.io.labels import LabelledLesion, new_uid
 from meaformer.lib.io.masks import write_regions
 from meaformer.lib.report.page import write_report
@@ -20,6 +20,7 @@ from meaformer.lib.tracking.studies import Study, Timeline
 
 if TYPE_CHECKING:
     from meaformer.lib.measuring.measurer import Measurer
+    from meaformer.lib.tracking.tracker import Descriptions
 
 FORMAT = 1
 RESULTS, REPORT = "tracking.json", "report.html"
@@ -36,7 +37,7 @@ def track_to_folder(
     studies: Sequence[Study],
     out: str | Path,
     measurer: "Measurer | None" = None,
-    descriptions: Mapping[str, Description] | None = None,
+    descriptions: "Descriptions | None" = None,
     *,
     criteria: Criteria | str = Criteria.RECIST,
     protocol: Protocol | None = None,
@@ -81,9 +82,22 @@ def track_to_folder(
         write_report(draft / REPORT, graph, responses, write_visit, title, protocol)
         record = _record(graph, responses, values, protocol)
         (draft / RESULTS).write_text(json.dumps(record, indent=1), encoding="utf-8")
-        for path in _earlier_files(out):
+        for path in _earlier_files(out) if (out / RESULTS).exists() else ():
             path.unlink()
     return Tracked(graph, responses)
+
+
+def holds_a_readers_work(out: Path) -> bool:
+    """Whether the results there have a sign-off, a lesion's state, or SEG and SR files."""
+    try:
+        visits = read_json(out / RESULTS)["visits"]
+        return (
+            not all(visit["provisional"] for visit in visits[1:])
+            or any(lesion["state"] for visit in visits for lesion in visit["lesions"])
+            or any(path.suffix == ".dcm" for path in _earlier_files(out))
+        )
+    except (OSError, InputError, KeyError, TypeError):
+        return False
 
 
 def _mask_name(index: int) -> str:

@@ -51,4 +51,4 @@ def write_report(
 ) -> None:
     page = render_report(graph, responses, volume_of, patient, protocol)
     with atomic_write(path) as draft:
-        draft.write_text(page, encoding="utf-8")
+        draft.write_text(page, encoding="utf-8", errors="backslashreplace")

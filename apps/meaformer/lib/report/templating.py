@@ -20,7 +20,8 @@ def templates(*packages: str) -> Environment:
         lstrip_blocks=True,
     )
     environment.filters |= {
-        "mm": lambda value: "–" if value is None else f"{value:.1f}",
+        # By way of the two decimals that are stored, so that every place shows one number.
+        "mm": lambda value: "–" if value is None else f"{round(value, 2):.1f}",
         "percent": _percent,
         "volume": _volume,
         "words": RESPONSE_WORDS.__getitem__,

@@ -9,7 +9,7 @@ from meaformer.lib.core.lesion import Flag
 from meaformer.lib.response.codes import CR, plain
 from meaformer.lib.response.engine import assess
 from meaformer.lib.response.history import Criteria, Read, State, Timepoint, When
-from meaformer.lib.response.lineage import Counted, Lineage
+from meaformer.lib.response.lineage import TOO_SMALL_MM, Counted, Lineage
 from meaformer.lib.response.protocol import choose_targets
 from meaformer.lib.response.result import Response
 from meaformer.lib.response.targets import has_progressed, sum_nm
@@ -112,7 +112,8 @@ def _first_read(finding: Finding, said: Description, visit: int, is_target: bool
 
 def _read(finding: Finding, is_target: bool) -> Read:
     state = _STATES.get(finding.state or "")
-    if state is State.TOO_SMALL and finding.lesion is None:
+    is_tiny = finding.lesion and finding.lesion.long_axis_mm < TOO_SMALL_MM
+    if state is State.TOO_SMALL and not is_tiny:
         return Read(finding.id, state=state)
     if counts_as_gone(finding):
         return Read(finding.id, diameter_mm=0.0)

@@ -11,7 +11,7 @@ from typing import TypeVar
 from meaformer.lib.core.errors import InputError
 from meaformer.lib.core.evolution import Kind
 from meaformer.lib.io.spellings import NO_VALUE, YES_OR_NO
-from meaformer.lib.io.tables import Table, read_table
+from meaformer.lib.io.tables import SPELLED_TWICE, Table, read_table
 from meaformer.lib.response.history import History, Read, State, Timepoint, When
 
 LARGEST_MM = 1000
@@ -38,15 +38,15 @@ def read_histories(path: str | Path) -> list[History]:
     for column, empty in empty_cells.items():
         if empty.any():
             raise table.error(empty.idxmax(), f"{column} is empty. Fill it in on every row.")
-    spelled = frame["patient"].drop_duplicates()
-    if (again := spelled.str.casefold().duplicated()).any():
-        why = "patient differs from an earlier one only in letter case. Spell each in one way."
-        raise table.error(again.idxmax(), why)
+    if (again := table.respelled("patient")).any():
+        raise table.error(again.idxmax(), SPELLED_TWICE)
     kinds = choices(table, "kind", {kind.value: kind for kind in Kind})
     if "state" not in table.given:
         unmeasured = zip(frame.index, kinds, table.numbers("diameter_mm").isna(), strict=True)
         for line in (line for line, kind, empty in unmeasured if empty and kind is Kind.NEW):
             raise table.error(line, "this new lesion needs a state, but no column is named state.")
+    if Kind.NON_TARGET in kinds:
+        table.check_not_misnamed("state", "state", "status")
     parents = {text: _parents(text) for text in frame["parents"].unique()}
     reads = map(
         Read,

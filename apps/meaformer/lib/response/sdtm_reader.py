@@ -35,6 +35,8 @@ _NO_RESULT = ("NOT DONE", "NOT EVALUABLE", "NE", "")
 _SIZE_TESTS = ("LDIAM", "LPERP", "SAXIS", "DIAMETER")
 _STATE_TESTS = ("TUMSTATE", "LNSTATE")
 _IDENTIFYING_TESTS = ("TUMIDENT", "TUSPLIT", "TUMERGE", "")
+# Follow-ups are seldom closer together than this, so dates further apart are of two visits.
+LONGEST_VISIT_DAYS = 42
 _PARTIAL_DATE = re.compile(r"(\d{4})(?:-(0[1-9]|1[0-2]))?")
 
 _Reader = tuple[str, str, str]
@@ -74,13 +76,14 @@ def read_sdtm(tu_path: str | Path, tr_path: str | Path) -> list[History]:
         ("TRTESTCD", "VISITNUM"),
         ("STUDYID", "VISIT", "TRSTRESN", "TRSTRESU", "TRORRESU", "TRSTAT"),
     )
-    identities, visits = _identities(tu), _visits(tr)
+    visits = _visits(tr)
+    identities = _identities(tu, visits)
     if not visits:
         raise InputError(f"{tr_path} has no {' or '.join(_SIZE_TESTS + _STATE_TESTS)} rows.")
     studies = dict(zip(tr.frame["USUBJID"].tolist(), texts(tr, "STUDYID"), strict=True))
     histories = []
     for reader in sorted(visits):
-        lesions = identities.get(reader) or identities.get((reader[0], "", ""), {})
+        lesions = identities[reader]
         _add_new_lesions(tu, lesions, visits[reader])
         check_size(tr, reader[0], len(visits[reader]), len(lesions))
         timepoints = tuple(_timepoints(tr, lesions, visits[reader]))
@@ -103,9 +106,13 @@ def _read(path: str | Path, domain: str, needs: tuple[str, ...], more: tuple[str
         frame[column] = texts(table, column)
     frame[test] = frame[test].str.upper()
     if domain == "TR":
-        is_standard = (frame[standard] != "") | (frame["TRSTRESN"] != "")
-        frame["TRSTRESU"] = frame["TRSTRESU"].where(is_standard, frame["TRORRESU"])
         frame[standard] = frame["TRSTRESN"].where(frame["TRSTRESN"] != "", frame[standard])
+        # A size goes with its own unit, and the standard one may have been left without.
+        lacks_unit = (frame["TRSTRESU"] == "") & (frame["TRORRESU"] != "")
+        frame[standard] = frame[standard].mask(lacks_unit & (frame[original] != ""), "")
+        frame["TRSTRESU"] = frame["TRSTRESU"].mask(
+            lacks_unit | (frame[standard] == ""), frame["TRORRESU"]
+        )
     frame[standard] = frame[standard].where(frame[standard] != "", frame[original])
     return table
 
@@ -134,7 +141,32 @@ def _whens(table: Table, column: str) -> list[When | None]:
     return [whens.get(text) for text in cells.tolist()]
 
 
-def _identities(tu: Table) -> dict[_Reader, dict[str, _Identity]]:
+def _identities(tu: Table, in_tr: Collection[_Reader]) -> dict[_Reader, dict[str, _Identity]]:
+    """The lesions of each reader `in_tr`. TU may also hold subjects and readers that TR lacks."""
+    of_subject = defaultdict(list)
+    for reader in in_tr:
+        of_subject[reader[0]].append(reader)
+    identities: dict[_Reader, dict[str, _Identity]] = defaultdict(dict)
+    for named, lesions in _as_listed(tu).items():
+        meant = [named] if named in in_tr else [r for r in of_subject[named[0]] if _fits(named, r)]
+        if not meant and all(lesion.kind is Kind.NEW for lesion in lesions.values()):
+            why = "TR has no rows of this new lesion's subject and reader. Spell them as in TR."
+            raise tu.error(min(lesion.line for lesion in lesions.values()), why)
+        for reader in meant:
+            own = identities[reader]
+            identities[reader] = own | lesions if named == reader else lesions | own
+    return identities
+
+
+def _fits(named: _Reader, reader: _Reader) -> bool:
+    """A row of TU that names no evaluator is of each."""
+    return all(
+        not one or one.casefold() == other.casefold()
+        for one, other in zip(named, reader, strict=True)
+    )
+
+
+def _as_listed(tu: Table) -> dict[_Reader, dict[str, _Identity]]:
     tu = _only(tu, tu.frame["TUTESTCD"].isin(_IDENTIFYING_TESTS))
     identities: dict[_Reader, dict[str, _Identity]] = defaultdict(dict)
     for reader, link, kind, organ, visit, when, line in zip(
@@ -239,6 +271,10 @@ def _timepoints(
                 f"TU does not identify {min(unknown)!r} for this subject and reader. Add it there."
             )
             raise tr.error(visit.lines[min(unknown)], why)
+        days = [when.first for when in visit.whens if when.first == when.last]
+        if seen and visit.lines and days and (max(days) - min(days)).days > LONGEST_VISIT_DAYS:
+            why = f"this visit runs from {min(days)} to {max(days)}. Give each its own VISITNUM."
+            raise tr.error(max(visit.lines.values()), why)
         reads = [_lesion_read(tr, visit, link, lesions[link], seen) for link in visit.results]
         if not seen:
             reads += [

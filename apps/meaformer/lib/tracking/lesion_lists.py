@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from meaformer.lib.io.tables import Table, read_table
+from meaformer.lib.io.tables import SPELLED_TWICE, Table, read_table
 from meaformer.lib.tracking.lesion_sets import LesionSet
 from meaformer.lib.tracking.matching import match
 from meaformer.lib.tracking.methods import Matcher
@@ -80,9 +80,7 @@ def _check_rows(table: Table, rows: "pd.DataFrame") -> None:
     patient = rows["patient"]
     faults = {
         "patient is empty. Name the patient on every row.": patient == "",
-        "patient differs from an earlier one only in letter case. Spell each in one way.": (
-            ~patient.duplicated() & patient.str.casefold().duplicated()
-        ),
+        SPELLED_TWICE: table.respelled("patient"),
         f"visit must be a whole number from 0 to {LAST_VISIT}.": (
             (visit % 1 != 0) | ~visit.between(0, LAST_VISIT)
         ),

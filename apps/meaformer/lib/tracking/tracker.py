@@ -30,7 +30,7 @@ from meaformer.lib.measuring.masks import measure_region
 from meaformer.lib.response.history import State
 from meaformer.lib.response.lineage import is_node
 from meaformer.lib.tracking.followup import SAME_LESION_OVERLAP, Prior, follow_up
-from meaformer.lib.tracking.instances import lesions_in_mask
+from meaformer.lib.tracking.instances import MOST_LESIONS, lesions_in_mask
 from meaformer.lib.tracking.lineage import next_id
 from meaformer.lib.tracking.regions import shared_fraction
 from meaformer.lib.tracking.studies import Study, Timeline
@@ -42,6 +42,9 @@ if TYPE_CHECKING:
 IN_PIECES = "Its value in the mask covers {} separate pieces, which are measured as one lesion."
 LEFT_OUT = "These structures of its file were not taken for lesions: {}."
 
+Descriptions = Mapping[str, Description] | Sequence[Description]
+"""By lesion id, or one for each of the baseline's `L1`, `L2` and so on."""
+
 
 @dataclass(frozen=True, eq=False)
 class _Marked:
@@ -50,25 +53,27 @@ class _Marked:
     lesion: Lesion
     click: tuple[int, ...] | None = None
     value: int | None = None
+    is_piece: bool = False
+    """Of a binary mask, so that its value is of our choosing."""
     note: str = ""
 
 
 def track(
     studies: Sequence[Study] | Timeline,
     measurer: "Measurer | None" = None,
-    descriptions: Mapping[str, Description] | None = None,
+    descriptions: Descriptions | None = None,
     *,
     allow_different_patients: bool = False,
     device: str | None = None,
 ) -> EvolutionGraph:
     """Measure the baseline's lesions, then find, measure and link them at each later visit.
 
-    Clicked lesions are `L1`, `L2`... in order, and a mask's are `L<value>`. `descriptions` are by
-    those ids. The shipped model is loaded if one is needed and `measurer` is None.
+    Clicked lesions are `L1`, `L2`... in order, and a mask's are `L<value>`. The shipped model is
+    loaded if one is needed and `measurer` is None.
     """
     if not isinstance(studies, Timeline):
         studies = Timeline(studies, allow_different_patients)
-    timeline, said = studies, descriptions or {}
+    timeline, said = studies, dict[str, Description]()
     _check_states(timeline.studies)
 
     @cache
@@ -102,6 +107,7 @@ def track(
                 findings, trails = list(step.findings), step.trails
                 links += step.links
             else:
+                said = _by_id(descriptions or {}, marked)
                 findings = _baseline_findings(marked, said)
             marks = {one.lesion: one for one in marked}
             findings = [
@@ -135,6 +141,8 @@ def _priors(timeline: Timeline, visits: list[Visit], trailed: Collection[str]) -
 
 
 def _marked_lesions(study: Study, volume: Volume, model: "Callable[[], Measurer]") -> list[_Marked]:
+    if len(study.clicks) > MOST_LESIONS:
+        raise InputError(f"There are {len(study.clicks):,} clicks; the limit is {MOST_LESIONS:,}.")
     masked = _in_mask(study.mask, volume) if study.mask is not None else []
     clicked = [
         _Marked(model().measure(volume, click=click), tuple(np.rint(click).astype(int).tolist()))
@@ -156,8 +164,10 @@ def _in_mask(mask: str | Path | NDArray[Any], volume: Volume) -> list[_Marked]:
         if not is_voxel_file(Path(mask)):
             return _in_dicom(Path(mask), volume)
         mask = read_mask(mask, volume.geometry)
-    lesions = lesions_in_mask(mask, volume.geometry)
-    return [_Marked(lesion, value=value) for value, lesion in lesions.items()]
+    return [
+        _Marked(lesion, value=value, is_piece=value not in mask[lesion.region.box])
+        for value, lesion in lesions_in_mask(mask, volume.geometry).items()
+    ]
 
 
 def _in_dicom(path: Path, volume: Volume) -> list[_Marked]:
@@ -175,6 +185,24 @@ def _in_dicom(path: Path, volume: Volume) -> list[_Marked]:
         for value, one in zip(values, outlines, strict=True)
         if one in lesions
     ]
+
+
+def _by_id(descriptions: Descriptions, marked: list[_Marked]) -> dict[str, Description]:
+    if isinstance(descriptions, Mapping):
+        return dict(descriptions)
+    values = [one.value for one in marked if one.value]
+    last = max(values, default=0) + len(marked) - len(values)
+    if len(descriptions) != last:
+        raise InputError(
+            f"Its lesions run up to L{last}, but kind, organ and node have {len(descriptions)} "
+            "parts. Give one for each number from 1, which may be empty."
+        )
+    if any(one.is_piece for one in marked) and len(set(descriptions[: len(values)])) > 1:
+        raise InputError(
+            "Its mask is binary, so nothing says which lesion each kind, organ or node is of. "
+            "Give the lesions the values 1, 2 and so on."
+        )
+    return {f"L{n}": said for n, said in enumerate(descriptions, 1) if said != Description()}
 
 
 def _baseline_findings(marked: list[_Marked], said: Mapping[str, Description]) -> list[Finding]:
