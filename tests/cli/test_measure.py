@@ -48,7 +48,7 @@ def test_dicom_and_nifti_give_the_same_summary(cli, scan):
 def test_boxes_lines_and_corrections_reach_their_lesions(cli, scan, tmp_path):
     visit, folder = scan
     i, j, k = visit.lesions["liver-shrinks"].click_ijk
-    box, line = f"{i - 14},{j - 14},{i + 14},{j + 14},{k}", f"{i - 11},{j},{i + 11},{j},{k}"
+    box, line = f"{i - 14},{j - 14},{i + 14},{j + 14},{k}", f"{i - 11},{j},{k},{i + 11},{j},{k}"
     prompts = ["--box", box, "--line", line, "--exclude", f"2:{i},{j + 7},{k}"]
     assert cli("measure", folder / "scan.nii", *prompts, "--out", tmp_path).status == 0
     masks = [read_mask(tmp_path / f"lesion-{n}-mask.nii.gz", visit.volume.geometry) for n in (1, 2)]

@@ -33,6 +33,16 @@ def test_the_truth_is_the_label_under_the_click_and_never_all_of_them(cases):
     assert "no label under the click" in read["neither"].reason
 
 
+def test_truth_far_from_the_click_is_another_lesions(cases, volume, tmp_path):
+    mask = np.zeros(volume.hu.shape, bool)
+    mask[0, :2, :2] = mask[0, 3, 0] = mask[-1, -3:, -3:] = True
+    write_mask(tmp_path / "binary.nii", mask, volume.geometry)
+    last = " ".join(str(size - 1) for size in volume.geometry.size_ijk)
+    read = cases("near,p,a.nii,1 1 0,binary.nii", f"far,p,a.nii,{last},,0 0 1 1")
+    assert read["near"].masks[0].voxels.sum() == 5
+    assert "mm from the click" in read["far"].reason
+
+
 def test_na_is_an_empty_cell(cases):
     case = cases("x,p,a.nii,6 6 3,NA,4 4 8 8,NA,NA")["x"]
     assert (case.masks, case.node, case.box_ij.tolist()) == ((), False, [[4, 4], [8, 8]])

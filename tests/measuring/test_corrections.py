@@ -62,6 +62,15 @@ def test_one_click_removes_a_touching_structure_from_all_its_slices(measurer):
     assert after[mass].sum() > 0.85 * before[mass].sum()
 
 
+def test_a_lesion_that_corrections_have_torn_is_marked_for_review(measurer, visit, liver):
+    (i, j, k), before = liver
+    assert "needs_review" not in measurer.measure(visit.volume, (i, j, k)).flags
+    edge = (row_ends(before, j, k)[1] - 1, j, k)
+    lesion = measurer.measure(visit.volume, edge, exclude=[(i, j, k)])
+    assert lesion.mask().sum() < before.sum() / 2
+    assert "needs_review" in lesion.flags
+
+
 def test_corrections_that_already_hold_change_nothing(measurer, visit, liver):
     (i, j, k), before = liver
     lesion = measurer.measure(visit.volume, (i, j, k), [(i + 1, j, k + 1)], [(i, j + 40, k)])

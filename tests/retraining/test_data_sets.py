@@ -137,6 +137,8 @@ def test_a_decathlon_folder_gives_each_tumour_and_no_organ(
     assert (good.masks[0].mask() == scans[0].mask).all()
     done = cli("evaluate", "--data", tmp_path)
     assert (done.status, scans[1].name in done.err, " 3D" in done.out) == (1, True, True)
+    write_mask(tmp_path / f"labelsTr/{bad.name}.nii.gz", scan.mask * 255, scan.volume.geometry)
+    assert "has the value 255" in next(iter(open_lesions(tmp_path, "train")[0])).reason
 
 
 @pytest.mark.parametrize(

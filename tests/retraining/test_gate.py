@@ -65,3 +65,11 @@ def test_no_patient_ever_changes_sides_and_unedited_labels_never_judge():
     judges = {patient for patient, role in roles.items() if role == GATE}
     assert judges <= {image.patient for image in images if image.judges}
     assert len(judges) == 20
+
+
+def test_an_image_that_was_learnt_never_judges_under_a_new_patient_id():
+    images = [LabelledImage(f"i{n}", f"new{n}", 1, True, "then") for n in range(20)]
+    roles = assign_roles(images, {"new0": GATE}, learnt={f"i{n}" for n in range(15)})
+    assert {name for name, role in roles.items() if role == GATE} == {
+        f"new{n}" for n in range(15, 20)
+    }

@@ -1,4 +1,5 @@
 import json
+import shutil
 
 import pytest
 
@@ -51,6 +52,16 @@ def test_a_damaged_or_overtaken_candidate_does_not_go_live(registry, other_model
     with pytest.raises(InputError, match="damaged"):
         registry.use(other_model.version)
     assert registry.live == live
+
+
+def test_a_damaged_copy_does_not_shut_out_the_whole_model(registry, other_model, tmp_path):
+    copy = shutil.copytree(other_model.folder, tmp_path / "copy")
+    (copy / "outline.onnx").write_text("cut short")
+    with pytest.raises(InputError, match="Copy the model again"):
+        registry.add(Checkpoint.open(copy), {"outcome": "given"})
+    registry.add(other_model, {"outcome": "given"})
+    registry.use(other_model.version)
+    assert registry.live == other_model.version
 
 
 def test_only_weights_that_were_never_live_are_dropped(

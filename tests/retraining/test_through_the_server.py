@@ -5,6 +5,7 @@ from contextlib import suppress
 
 import psutil
 
+from meaformer import Measurer
 from meaformer.lib.network.checkpoint import Checkpoint
 from tests.server.harness import running_server, wait_for
 
@@ -42,10 +43,13 @@ def describe(server, image, **info):
     assert server.request("PUT", "/datastore/image/info", **given).status_code == 200
 
 
-def accept(server, scan):
+def outline(server, scan, **params):
+    return server.infer(scan.name, output="image", **{"foreground": [scan.click]} | params).content
+
+
+def accept(server, scan, **params):
     """Save the model's own answer."""
-    answer = server.infer(scan.name, output="image", foreground=[scan.click])
-    assert server.save(scan.name, answer.content, "label.nii.gz").status_code == 200
+    assert server.save(scan.name, outline(server, scan, **params), "l.nii.gz").status_code == 200
 
 
 def test_saved_labels_start_a_training_whose_model_goes_live_and_can_be_rolled_back(
@@ -130,6 +134,41 @@ def test_a_patient_keeps_their_model_until_all_visits_are_remeasured(
         assert (again["model_version"], again["origin"]) == (other_model.version, "proposed")
         assert saved(second)["lesions"][0] == edited | {"model_version": None}
         assert click(server, second)["model_version"] == other_model.version
+
+
+def test_a_second_model_cannot_be_saved_into_a_patients_visits(
+    scans, studies, other_model, tmp_path, cli
+):
+    first, second = scans[0], scans[6]
+    with running_server(studies, tmp_path / "workspace") as server:
+        accept(server, first)
+        cli("models", "use", other_model.folder, "--workspace", tmp_path / "workspace")
+        linked = {"name": "l.nii.gz", "baseline": first.name}
+        reply = server.save(second.name, outline(server, second), **linked)
+        assert (reply.status_code, "with this baseline" in reply.text) == (409, True)
+        again = outline(server, second, baseline=first.name)
+        assert server.save(second.name, again, **linked).status_code == 200
+
+
+def test_remeasuring_keeps_corrections_and_uses_a_drawn_line(
+    scans, studies, other_model, tmp_path, cli
+):
+    corrected, lined = scans[:2]
+
+    def remeasured(scan):
+        server.request("POST", "/models/remeasure", params={"image": scan.name})
+        return server.get("/datastore/label/info", label=scan.name, tag="final").json()["lesions"]
+
+    with running_server(studies, tmp_path / "workspace") as server:
+        i, j, k = corrected.click
+        accept(server, corrected, background=[[i + 2, j, k]])
+        i, j, k = lined.click
+        ends = [[i - 14, j, k], [i + 14, j, k]]
+        accept(server, lined, foreground=ends, line=True)
+        cli("models", "use", other_model.folder, "--workspace", tmp_path / "workspace")
+        assert remeasured(corrected)[0]["origin"] == "edited"
+        expected = Measurer(other_model.folder).measure(lined.volume, line=ends)
+        assert remeasured(lined)[0]["long_axis_mm"] == round(expected.long_axis_mm, 2)
 
 
 def test_scoring_lets_the_strategy_choose_and_the_worker_ends_with_the_server(

@@ -75,6 +75,11 @@ def test_a_box_left_over_from_the_last_lesion_is_not_used(files, case):
 def test_a_point_on_a_second_lesion_is_not_joined_to_the_first(files, case):
     points = [case.click("lung-grows"), case.click("lung-goes")]
     refused(files.server.infer(case.id, foreground=points), 400, "Point 2 is on another lesion")
+    i, j, k = points[0]
+    boxed = files.server.infer(case.id, foreground=points, roi=[i - 9, i + 9, j - 9, j + 9, k, k])
+    refused(boxed, 400, "Point 2 is on another lesion")
+    line = [[i - 4, j, k], [i + 4, j, k], points[1]]
+    refused(files.server.infer(case.id, "meaformer_line", foreground=line), 400, "Point 3 is on")
 
 
 def test_cleared_points_and_a_first_visit_give_an_empty_mask(files, case, tmp_path):

@@ -85,7 +85,10 @@ def _prompts(clicks: list[str], boxes: list[str], lines: list[str]) -> list[dict
 
     prompts = [{"click": parse_numbers(text, 3, "click")} for text in clicks]
     for name, texts in (("box", boxes), ("line", lines)):
-        prompts += [{name: parse_numbers(text, 5, name)[[[0, 1, 4], [2, 3, 4]]]} for text in texts]
+        for text in texts:
+            # A file that is not stored axially needs a K for each end.
+            ends = [[0, 1, 2], [3, 4, 5]] if text.count(",") == 5 else [[0, 1, 4], [2, 3, 4]]
+            prompts.append({name: parse_numbers(text, ends[1][2] + 1, name)[ends]})
     if len(prompts) > MOST_LESIONS:
         raise InputError(f"The limit is {MOST_LESIONS} lesions. Put more in a --table.")
     return prompts

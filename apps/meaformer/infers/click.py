@@ -32,10 +32,28 @@ class Prompt(BaseModel):
     """The first two foreground points are the ends of the long axis."""
     node: bool = False
     label: str | None = Field(None, max_length=200)
+    baseline: str | None = Field(None, exclude=True)
+    """For an image that names no patient: the one whose model to use."""
 
     @property
     def name(self) -> str:
         return self.label or next(iter(LABELS))
+
+    @property
+    def clicks(self) -> list[tuple[int, int, int]]:
+        return list(dict.fromkeys(map(_whole, self.foreground)))
+
+    @property
+    def corrects(self) -> bool:
+        return bool(self.background) or len(self.clicks) > 1 + self.line
+
+    def pointing(self, geometry: Geometry) -> dict[str, Any]:
+        """The click, box or line, without corrections; nothing while there are too few points."""
+        clicks = self.clicks
+        if self.line:
+            return {"line": clicks[:2]} if len(clicks) > 1 else {}
+        pointing: dict[str, Any] = {"click": clicks[0]} if clicks else {}
+        return pointing | ({"box": _box(self.roi, geometry, clicks[:1])} if self.roi else {})
 
     def record(self) -> dict[str, Any]:
         return self.model_dump(mode="json", exclude_defaults=True)
@@ -53,22 +71,14 @@ class ClickTask(Task):
         """None while the label has too few points."""
         if not {"foreground", "roi"} & prompt.model_fields_set:
             raise InputError('Give the click in params, as {"foreground": [[column, row, slice]]}.')
-        clicks = list(dict.fromkeys(_whole(point) for point in prompt.foreground))
-        measurer = self.desk.measurer(image)
-        pointing: dict[str, Any] = {"click": clicks[0] if clicks else None, "include": clicks[1:]}
-        if prompt.line:
-            if len(clicks) < 2:
-                return None
-            pointing = {"line": clicks[:2], "include": clicks[2:]}
-        elif prompt.roi:
-            pointing["box"] = _box(prompt.roi, volume.geometry, clicks[:1])
-        elif clicks:
-            _check_one_lesion(measurer, volume, clicks)
-        else:
+        if not (pointing := prompt.pointing(volume.geometry)):
             return None
+        measurer = self.desk.measurer(image, prompt.baseline or None)
+        _check_one_lesion(measurer, volume, prompt)
         lesion = measurer.measure(
             volume,
             **pointing,
+            include=prompt.clicks[1 + prompt.line :],
             exclude=[_whole(point) for point in prompt.background],
             node=prompt.node,
             single_slice=self.dimension == 2,
@@ -99,16 +109,18 @@ def answer_of(geometry: Geometry, prompt: Prompt, lesion: Lesion | None) -> Answ
     return Answer(geometry, [(lesion.region, 1)], params)
 
 
-def _check_one_lesion(measurer: Measurer, volume: Volume, clicks: list[Any]) -> None:
+def _check_one_lesion(measurer: Measurer, volume: Volume, prompt: Prompt) -> None:
     """A reader who goes on to the next lesion without changing label would get the two joined."""
-    places_mm = volume.geometry.ijk_to_mm(clicks)
+    clicks, first = prompt.clicks, 1 + prompt.line
+    places_mm = volume.geometry.ijk_to_mm(np.reshape(clicks, (-1, 3)))
     gaps_mm = [
-        np.linalg.norm(places_mm[:n] - places_mm[n], axis=1).min() for n in range(1, len(clicks))
+        np.linalg.norm(places_mm[:n] - places_mm[n], axis=1).min()
+        for n in range(first, len(clicks))
     ]
     if max(gaps_mm, default=0) <= NEAR_MM:
         return
-    far = int(np.argmax(gaps_mm)) + 1
-    one = measurer.measure(volume, clicks[0], include=clicks[1:far])
+    far = int(np.argmax(gaps_mm)) + first
+    one = measurer.measure(volume, **prompt.pointing(volume.geometry), include=clicks[first:far])
     other = measurer.measure(volume, clicks[far])
     apart_mm = np.linalg.norm(one.center_mm - other.center_mm)
     if apart_mm > (one.long_axis_mm + other.long_axis_mm + NEAR_MM) / 2:

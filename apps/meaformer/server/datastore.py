@@ -19,9 +19,10 @@ from meaformer.lib.store.reads import FINAL, ConflictError, SavedRead
 from meaformer.server.counting import Status
 from meaformer.server.errors import NotFoundError
 from meaformer.server.label_maps import read_label_map
+from meaformer.server.pinning import check_one_model
 from meaformer.server.regridding import CHANGED
 from meaformer.server.site import Site
-from meaformer.server.stock_reads import check_one_model, read_from_labels
+from meaformer.server.stock_reads import read_from_labels
 from meaformer.server.studies.files import suffix_of
 from meaformer.server.studies.images import ImageInfo
 from meaformer.server.studies.uploads import check_same, read_upload
@@ -195,7 +196,7 @@ class SiteDatastore(Datastore):
             offers=offered.lesions,
         )
         if tag == FINAL:
-            check_one_model(read, saved, lambda: site.measurer(image, read.prior).version)
+            check_one_model(site, read)
         return site.save(dataclasses.replace(read, reader=given.reader or ""), tag=tag)
 
     def remove_label(self, label_id: str, label_tag: str, reader: str = "") -> None:

@@ -3,14 +3,16 @@
 from dataclasses import replace
 from typing import Any
 
+from meaformer.infers.click import Prompt
 from meaformer.lib.core.clicks import click_in
 from meaformer.lib.core.errors import InputError
 from meaformer.lib.core.evolution import Finding
+from meaformer.lib.core.geometry import Geometry
 from meaformer.lib.core.lesion import Flag
 from meaformer.lib.evaluation.measuring import dice
 from meaformer.lib.measuring.measurer import Measurer
 from meaformer.lib.response.lineage import is_node
-from meaformer.lib.store.reads import FINAL, Origin, SavedRead
+from meaformer.lib.store.reads import FINAL, Origin, Provenance, SavedRead
 from meaformer.server.errors import NotFoundError
 from meaformer.server.site import Site
 from meaformer.server.site_labels import JUDGING
@@ -66,13 +68,22 @@ def _again(site: Site, measurer: Measurer, saved: SavedRead) -> tuple[SavedRead,
     return replace(saved, read=read), count if old else None
 
 
+def _box_or_line(provenance: Provenance, geometry: Geometry) -> dict[str, Any]:
+    """What the reader drew for the old model. The panel keeps millimetres, stock clients voxels."""
+    in_mm = provenance.extra.get("prompt", {})
+    given = Prompt.model_validate(provenance.extra.get("points", {})).pointing(geometry)
+    given |= {name: geometry.mm_to_ijk(in_mm[name]) for name in ("box", "line") if in_mm.get(name)}
+    return given if given.keys() & {"box", "line"} else {}
+
+
 def _measured(site: Site, measurer: Measurer, saved: SavedRead, finding: Finding) -> Finding:
-    old, said = finding.lesion, finding.description
+    old, said, volume = finding.lesion, finding.description, site.volume(saved.version.image)
     assert old
     try:
+        drawn = _box_or_line(saved.read.provenance[finding.id], volume.geometry)
         new = measurer.measure(
-            site.volume(saved.version.image),
-            click_in(old.region),
+            volume,
+            **drawn or {"click": click_in(old.region)},
             node=is_node(said.node, said.organ),
             single_slice=Flag.SINGLE_SLICE in old.flags,
             expected_mm=old.long_axis_mm,

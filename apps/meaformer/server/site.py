@@ -68,11 +68,14 @@ class Site:
 
         Until their first save that is `in_use`, the version that the unsaved read began with.
         """
+        return self.measurers.get(self.pinned_version(image, prior) or in_use)
+
+    def pinned_version(self, image: str, prior: str | None) -> str | None:
         try:
-            version = self.store.model_version(self._patient(image, prior))
+            prior = prior or self.offers.prior_of(image)
+            return self.store.model_version(self._patient(image, prior))
         except NotFoundError:  # A session's image is in no library.
-            version = None
-        return self.measurers.get(version or in_use)
+            return None
 
     def blank_visit(self, image: str) -> Visit:
         thickness_mm = self.volume(image).geometry.slice_thickness_mm

@@ -6,11 +6,12 @@ changed it, is worked out from what was saved before and what the model offered.
 
 import dataclasses
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 from scipy import ndimage
 
+from meaformer.infers.click import Prompt
 from meaformer.infers.task import LABELS
 from meaformer.lib.core.evolution import Description, Finding, Link, Status, Visit
 from meaformer.lib.core.lesion import Lesion
@@ -18,14 +19,13 @@ from meaformer.lib.core.pieces import pieces
 from meaformer.lib.core.region import Region, union
 from meaformer.lib.measuring.masks import measure_region
 from meaformer.lib.store.offers import Offer
-from meaformer.lib.store.reads import ConflictError, Origin, Provenance, Read
+from meaformer.lib.store.reads import UNEDITED, Origin, Provenance, Read
 from meaformer.lib.tracking.lineage import links_from_pairs, next_id
 from meaformer.server.label_maps import same_voxels
 
 Entry = tuple[Finding, Provenance]
 
 GONE = (Status.NOT_FOUND, Status.DISAPPEARED)
-UNEDITED = (Origin.PROPOSED, Origin.ACCEPTED)
 
 
 def read_from_labels(
@@ -58,24 +58,6 @@ def read_from_labels(
         links,
         earlier[0].visit.image if earlier else None,
     )
-
-
-def check_one_model(read: Read, saved: Read | None, current: Callable[[], str]) -> None:
-    """Two models in one visit would pass their difference on to every later sum."""
-
-    def models(of: Read) -> dict[str, str]:
-        return {
-            x.description.name or x.id: x.lesion.model_version
-            for x in of.visit.findings
-            if x.lesion and x.lesion.model_version and of.provenance[x.id].origin in UNEDITED
-        }
-
-    used, before = models(read), set(models(saved).values() if saved else ())
-    if len(set(used.values())) > 1 and not set(used.values()) <= before:
-        stale = ", ".join(name for name, model in used.items() if model != current())
-        raise ConflictError(
-            f"The model was updated during this read. Run it again on {stale}, then save."
-        )
 
 
 def _entries(read: Read) -> list[Entry]:
@@ -176,9 +158,8 @@ def _as_outlined(
         description = dataclasses.replace(description, node=True)
     starts = [lesion for lesion, _ in [*near, *outlined] if lesion.region.shared_voxels(region)]
     version = next((lesion.model_version for lesion in starts if lesion.model_version), None)
-    answers = [offer.lesion for offer in near] + [
-        lesion for lesion, (_, source) in outlined if source.origin in UNEDITED
-    ]
+    answers = [one.lesion for one in near if not Prompt.model_validate(one.prompt).corrects]
+    answers += [lesion for lesion, (_, source) in outlined if source.origin in UNEDITED]
     unedited = any(_shows_as(answer.region, region, others) for answer in answers)
     origin = Origin.ACCEPTED if unedited else Origin.EDITED if version else Origin.DRAWN
     if same and bool(description.node) == bool(prompt.get("node")):

@@ -2,7 +2,7 @@
 
 import datetime
 import random
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
@@ -53,12 +53,15 @@ class Plan:
     finished: bool = False
 
 
-def assign_roles(images: Sequence[LabelledImage], roles: Mapping[str, str]) -> dict[str, str]:
+def assign_roles(
+    images: Sequence[LabelledImage], roles: Mapping[str, str], learnt: Container[str] = ()
+) -> dict[str, str]:
     """Each patient trains or judges, for good: so no version has ever learnt from a judge.
 
     Judges are a quarter of the patients with edited or drawn labels, or up to half while that
-    would be too few.
+    would be too few. An image that was `learnt` under another patient id brings its side along.
     """
+    roles = {**roles, **{image.patient: TRAIN for image in images if image.image in learnt}}
     judging = sorted({image.patient for image in images if image.judges})
     wanted = min(max(LEAST_PATIENTS, round(GATE_SHARE * len(judging))), len(judging) // 2)
     lacking = wanted - sum(roles.get(patient) == GATE for patient in judging)

@@ -66,7 +66,9 @@ class Retraining:
             if not last.finished and (last.start, last.updates) == (live, updates):
                 return last
         shutil.rmtree(self._out, ignore_errors=True)
-        roles = plans.assign_roles(images, self._store.note(ROLES_NOTE))
+        records = self._registry.records().values()
+        learnt = {image for one in records for image in one.get("data", {}).get("training", ())}
+        roles = plans.assign_roles(images, self._store.note(ROLES_NOTE), learnt)
         plan = plans.make_plan(images, roles, live, updates, started_at)
         self._store.update_note(ROLES_NOTE, roles)
         self._store.update_note(PLAN_NOTE, asdict(plan))
@@ -83,7 +85,7 @@ class Retraining:
         except run.NoSamplesError:
             waiting = gate.Verdict(gate.Outcome.WAITING, "There is no label to learn from yet.")
             return {**asdict(waiting), "skipped": self._skipped_lines()}
-        except OtherRunError:  # A label was changed while the run was stopped.
+        except OtherRunError:  # A label was changed, or the progress damaged, since it stopped.
             shutil.rmtree(self._out)
             candidate = self._train(plan, start)
 

@@ -28,7 +28,7 @@ class Decathlon:
 
     def __init__(self, index: Path, split: str) -> None:
         self._folder = index.parent
-        self._values, self._channel = _read_index(index)
+        self._values, self._highest, self._channel = _read_index(index)
         endings = {"train": ["Tr"], "test": ["Ts"], "all": ["Tr", "Ts"]}.get(split, [])
         self._labels = [
             path
@@ -54,7 +54,12 @@ class Decathlon:
         images = self._folder / path.parent.name.replace("labels", "images")
         by_channel = images / f"{name}_{self._channel:04d}{path.name[len(name) :]}"
         volume = read_image(by_channel if by_channel.exists() else images / path.name)
-        mask = np.isin(read_mask(path, volume.geometry), self._values, kind="sort")
+        labels = read_mask(path, volume.geometry)
+        if (highest := labels.max()) > self._highest:
+            raise InputError(
+                f"Its label has the value {highest}, which {INDEX_FILE} does not list."
+            )
+        mask = np.isin(labels, self._values, kind="sort")
         lesions = (x for block in blocks(mask, volume.geometry) for x in separate_lesions(block))
         source = self._folder.resolve().name
         for n, region in enumerate(lesions, 1):
@@ -63,8 +68,8 @@ class Decathlon:
             )
 
 
-def _read_index(index: Path) -> tuple[list[int], int]:
-    """The label values of lesions, and the CT's channel."""
+def _read_index(index: Path) -> tuple[list[int], int, int]:
+    """The label values of lesions, the highest of any label, and the CT's channel."""
     described = read_json(index)
     try:
         labels = _values_by_name(described["labels"])
@@ -81,7 +86,7 @@ def _read_index(index: Path) -> tuple[list[int], int]:
             f"None of the labels in {index} ({', '.join(labels)}) is named as a lesion. Put "
             '"lesion" or "tumour" in the name of each that is one.'
         )
-    return sorted(set().union(*lesions) - {0}), ct[0]
+    return sorted(set().union(*lesions) - {0}), max(set().union(*labels.values())), ct[0]
 
 
 def _values_by_name(labels: dict[str, Any]) -> dict[str, set[int]]:

@@ -7,10 +7,12 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
+import numpy as np
+
 from meaformer.lib.core.errors import InputError
-from meaformer.lib.core.geometry import Floats
+from meaformer.lib.core.geometry import Floats, Geometry
 from meaformer.lib.core.prompt import parse_numbers
-from meaformer.lib.core.region import Region
+from meaformer.lib.core.region import Region, union
 from meaformer.lib.core.volume import Volume
 from meaformer.lib.io.images import read_image
 from meaformer.lib.io.masks import read_mask
@@ -18,6 +20,8 @@ from meaformer.lib.io.spellings import NO_VALUE, YES_OR_NO
 from meaformer.lib.io.tables import Table, read_table
 
 _OPTIONAL = ("series", "node", "mask", "recist", "box", "source", "site")
+# Within this, a click is meant for a label, and a label's parts are of one lesion.
+NEAR_MM = 10
 
 
 @dataclass(frozen=True, eq=False)
@@ -103,6 +107,10 @@ class LesionTable:
             else None
             for column, shape in (("recist", (2, 2, 2)), ("box", (2, 2)))
         )
+        points_ij = None if masks else recist if recist is not None else box
+        if points_ij is not None:
+            points = np.insert(points_ij.reshape(-1, 2), 2, click[2], axis=1)
+            _check_near(_gap_mm(points, click[None], scan.volume.geometry))
         name, patient, source, site = (cells[key] for key in ("case", "patient", "source", "site"))
         return Case(name, patient, scan.volume, click, node, masks, recist, box, source, site)
 
@@ -129,16 +137,40 @@ class _Scan:
 
     def clicked_region(self, path: Path, click_ijk: Floats) -> Region:
         """In a mask with several labels, the lesion is the one under the click."""
+        from meaformer.lib.core.pieces import labelled_regions, pieces  # It loads SciPy.
+
         geometry = self.volume.geometry
         if not geometry.contains_ijk(click_ijk):
             raise InputError("The click is outside the image.")
         if path not in self._regions:
-            from meaformer.lib.core.pieces import labelled_regions  # It loads SciPy.
-
             self._regions[path] = labelled_regions(read_mask(path, geometry), geometry)
         regions = list(self._regions[path].values())
-        if len(regions) > 1:
-            regions = [region for region in regions if region.contains_ijk(click_ijk)]
-        if not regions:
-            raise InputError(f"{path} has no label under the click. Click inside the lesion.")
-        return regions[0]
+        if len(regions) == 1:
+            return _joined_at(list(pieces(regions[0])), click_ijk, geometry)
+        for region in regions:
+            if region.contains_ijk(click_ijk):
+                return region
+        raise InputError(f"{path} has no label under the click. Click inside the lesion.")
+
+
+def _joined_at(parts: list[Region], click_ijk: Floats, geometry: Geometry) -> Region:
+    """A binary mask may hold several lesions: the part at the click, with those close to it."""
+    boxes = {part: _corners_ijk(part) for part in parts}
+    nearest = min(boxes.values(), key=lambda box: _gap_mm(box, click_ijk[None], geometry))
+    _check_near(_gap_mm(nearest, click_ijk[None], geometry))
+    return union([x for x, box in boxes.items() if _gap_mm(box, nearest, geometry) <= NEAR_MM])
+
+
+def _corners_ijk(region: Region) -> Floats:
+    return np.array([(side.start, side.stop - 1) for side in region.box[::-1]], float).T
+
+
+def _gap_mm(points_ijk: Floats, others_ijk: Floats, geometry: Geometry) -> float:
+    """Between the boxes around two sets of points."""
+    apart = np.maximum(points_ijk.min(0) - others_ijk.max(0), others_ijk.min(0) - points_ijk.max(0))
+    return float(np.linalg.norm(apart.clip(0) * geometry.spacing_ijk_mm))
+
+
+def _check_near(gap_mm: float) -> None:
+    if gap_mm > NEAR_MM:
+        raise InputError(f"The truth is {gap_mm:.0f} mm from the click. Give both for one lesion.")

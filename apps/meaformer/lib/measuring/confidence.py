@@ -41,16 +41,13 @@ class Doubt:
         ]
 
 
-def doubt(
-    readings: Iterable[Reading], heads: Estimates, seen_unprompted: bool, in_3d: bool
-) -> Doubt:
+def doubt(readings: Iterable[Reading], heads: Estimates, suspect: bool, in_3d: bool) -> Doubt:
     """`readings` are the slices that the result rests on; the least sure of them counts.
 
-    The network outlines something at any click, so a lesion that it does not also see without
-    the click may be no lesion at all.
+    A result that is `suspect` on other grounds is always one to review.
     """
     margin_mm = max(map(_margin_mm, readings))
-    if not seen_unprompted:
+    if suspect:
         margin_mm += REVIEW_MARGIN_MM
     limit = max(HEADS_DISAGREE_SHARE, HEADS_DISAGREE_MM / heads.segmentation[0])
     return Doubt(margin_mm, bool(heads.disagreement.max() > limit), in_3d)

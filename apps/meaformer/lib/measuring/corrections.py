@@ -53,6 +53,14 @@ def obeying(corrected: Region, before: Region, prompt: Prompt) -> Region:
     return Region.from_mask(before.geometry, voxels, corner)
 
 
+def is_torn(corrected: Region, before: Region) -> bool:
+    """In more pieces than it was, or mostly gone: the clicks may have been misunderstood."""
+    from meaformer.lib.core.pieces import separate_lesions
+
+    more_pieces = len(separate_lesions(corrected)) > max(len(separate_lesions(before)), 1)
+    return more_pieces or corrected.volume_mm3 < before.volume_mm3 / 2
+
+
 def _run_through(stack: Stack, clicked: int) -> Stack:
     """The slices that an unbroken run of outlines joins to the clicked one."""
     kept = {clicked: stack[clicked]}

@@ -14,7 +14,7 @@ from meaformer.lib.core.prompt import Prompt
 from meaformer.lib.core.volume import Volume
 from meaformer.lib.measuring.air import check_on_patient
 from meaformer.lib.measuring.confidence import doubt
-from meaformer.lib.measuring.corrections import correct, obeying
+from meaformer.lib.measuring.corrections import correct, is_torn, obeying
 from meaformer.lib.measuring.fusion import Estimates, at_lengths, estimates
 from meaformer.lib.measuring.masks import axes_to_mm, extent_flags
 from meaformer.lib.measuring.outline import Outline
@@ -102,19 +102,20 @@ class Measurer:
         stack = {k: clicked.outline} if single_slice else follow(scan, k, clicked.outline)
         reading = _read_widest_slice(scan, stack, clicked, node)
         stack[reading.k] = reading.outline
-        region = to_region(scan, stack)
+        region = uncorrected = to_region(scan, stack)
         if len(prompt.include) or len(prompt.exclude):
             slices = range(k, k + 1) if single_slice else range(len(scan.hu))
             stack = correct(scan, stack, k, prompt, slices)
-            region = obeying(to_region(scan, stack), region, prompt)
+            region = obeying(to_region(scan, stack), uncorrected, prompt)
             widest = _widest(stack, node)
             if stack[widest] is not reading.outline:
                 reading = _read_corrected_slice(scan, widest, stack[widest], prompt)
 
         heads = estimates(reading)
         axes_ij = at_lengths(reading.outline.axes_ij, scan.spacing_mm, heads.fused)
-        seen = single_slice or _seen_unprompted(scan, reading)
-        unsure = doubt({clicked, reading}, heads, seen, in_3d=not single_slice)
+        suspect = region is not uncorrected and is_torn(region, uncorrected)
+        suspect = suspect or not (single_slice or _seen_unprompted(scan, reading))
+        unsure = doubt({clicked, reading}, heads, suspect, in_3d=not single_slice)
         ends_mm = axes_to_mm(scan.geometry, axes_ij, reading.k)
         long_axis, short_axis = map(Caliper, ends_mm, unsure.intervals_mm(*heads.fused.tolist()))
         flags = unsure.flags + extent_flags(region, heads.fused[int(node)], single_slice)
@@ -153,6 +154,7 @@ def _read_prompted_slice(
 
 
 def _seen_unprompted(scan: Scan, reading: Reading) -> bool:
+    """The network outlines something at any click. What it sees only then may be no lesion."""
     [found] = refine(scan, {reading.k: reading.outline})
     return found.dice(reading.outline) > 0.3
 

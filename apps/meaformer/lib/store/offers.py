@@ -68,6 +68,13 @@ class Offers:
         with self._writing():
             self._end_follow_up(image)
 
+    def prior_of(self, image: str) -> str | None:
+        """The baseline of the follow-up that was proposed since the image was saved."""
+        with self._lock:
+            query = "SELECT prior FROM follow_ups WHERE image = ?"
+            row = self._database.execute(query, [image]).fetchone()
+        return row["prior"] if row else None
+
     def on(self, image: str, geometry: Geometry) -> Offered:
         """Those that were made on the grid that the image has now."""
         with self._lock:

@@ -29,6 +29,9 @@ class Origin(StrEnum):
     """Outlined by a reader, here or in another tool, with no answer of the model to start from."""
 
 
+UNEDITED = (Origin.PROPOSED, Origin.ACCEPTED)
+
+
 @dataclass(frozen=True)
 class Provenance:
     origin: Origin

@@ -17,6 +17,7 @@ from meaformer.lib.store.identity import identify
 from meaformer.lib.store.loading import Loader, row_to_version
 from meaformer.lib.store.reads import (
     FINAL,
+    UNEDITED,
     ConflictError,
     Label,
     Origin,
@@ -174,13 +175,13 @@ class Store:
             return [Label(*row[:4], Origin(row[4]), *row[5:]) for row in found]  # type: ignore[call-arg]
 
     def model_version(self, patient: str) -> str | None:
-        """The model that measured this patient's most recently saved lesion."""
+        """The model that measured this patient's latest unedited lesion, or else their latest."""
         with transaction(self.path) as database:
             row = database.execute(
                 """SELECT model_version FROM current JOIN findings ON findings.read = current.id
                    WHERE patient = ? AND tag = ? AND model_version IS NOT NULL
-                   ORDER BY current.id DESC LIMIT 1""",
-                [patient, FINAL],
+                   ORDER BY origin IN (?, ?) DESC, current.id DESC LIMIT 1""",
+                [patient, FINAL, *UNEDITED],
             ).fetchone()
         return row[0] if row else None
 

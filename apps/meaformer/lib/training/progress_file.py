@@ -5,7 +5,7 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 
 import torch
-from safetensors import safe_open
+from safetensors import SafetensorError, safe_open
 from safetensors.torch import save
 
 from meaformer.lib.core.errors import InputError
@@ -14,7 +14,7 @@ from meaformer.lib.training.updates import Updater
 
 
 class OtherRunError(InputError):
-    """The progress in a folder is not this run's."""
+    """The progress in a folder is not this run's, or cannot be read."""
 
 
 @dataclass
@@ -44,9 +44,12 @@ def save_progress(path: Path, updater: Updater, position: Position) -> None:
 def restore_progress(path: Path, updater: Updater, recipe: str) -> Position:
     if not path.exists():
         return Position(recipe)
-    with safe_open(path, "pt") as stored:
-        position = Position(**json.loads(stored.metadata()["position"]))
-        tensors = {name: stored.get_tensor(name) for name in stored.keys()}  # noqa: SIM118
+    try:
+        with safe_open(path, "pt") as stored:
+            position = Position(**json.loads(stored.metadata()["position"]))
+            tensors = {name: stored.get_tensor(name) for name in stored.keys()}  # noqa: SIM118
+    except SafetensorError:
+        raise OtherRunError(f"{path} is damaged. Delete its folder to start afresh.") from None
     if position.recipe != recipe:
         raise OtherRunError(
             f"{path.parent} holds an unfinished run with other data or settings. "

@@ -68,6 +68,7 @@ class Registry:
         with self._locked():
             if self.checkpoint(model.version):
                 return
+            _check_loads(model)
             folder = self.folder / Path(model.version).name
             now = datetime.datetime.now(datetime.UTC).isoformat(timespec="milliseconds")
             # The description comes last: a folder that has one is whole.
@@ -107,11 +108,9 @@ class Registry:
             return state.history[-1]
 
     def _check_usable(self, version: str) -> None:
-        from meaformer.lib.measuring.runtimes import CpuRuntime
-
         if not (model := self.checkpoint(version)):
             raise InputError(f"The weights of {version} are no longer kept. Choose another model.")
-        CpuRuntime(model)
+        _check_loads(model)
 
     def _drop_unused_weights(self) -> None:
         state = self._read()
@@ -134,6 +133,12 @@ class Registry:
         with self._locked():
             yield (state := self._read())
             _write_json(self._state_path, asdict(state))
+
+
+def _check_loads(model: Checkpoint) -> None:
+    from meaformer.lib.measuring.runtimes import CpuRuntime
+
+    CpuRuntime(model)
 
 
 def _go_live(state: _State, version: str) -> None:

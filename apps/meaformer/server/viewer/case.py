@@ -36,7 +36,7 @@ class Case:
             raise InputError("The prior study is another patient's. Revert, and read it again.")
         self.volume = site.volume(image)
         self.geometry = self.volume.geometry
-        self._blank = site.blank_visit(image)
+        self._blank, self._prior = site.blank_visit(image), prior
         graph = site.graph(Read(self._blank, {}, prior=prior))
         self.past = EvolutionGraph(graph.visits[:-1], graph.links)
         models = (entry.outline.model_version for entry in sheet.entries if entry.outline)
@@ -45,7 +45,7 @@ class Case:
 
     @cached_property
     def measurer(self) -> Measurer:
-        return self.site.measurer(self.info.id, in_use=self._model_in_use)
+        return self.site.measurer(self.info.id, self._prior, self._model_in_use)
 
     @cached_property
     def priors(self) -> dict[str, Finding]:

@@ -17,6 +17,7 @@ from meaformer.lib.response import assess_graph
 from meaformer.lib.store.reads import Version
 from meaformer.server.errors import NotFoundError
 from meaformer.server.label_maps import check_boxes
+from meaformer.server.pinning import check_one_model
 from meaformer.server.site import Site
 from meaformer.server.viewer.actions import Action, act
 from meaformer.server.viewer.case import Case
@@ -103,7 +104,9 @@ def _router(site: Site) -> APIRouter:
         empty = not sheet.entries and not sheet.prior
         if empty and not site.store.latest(sheet.image):
             raise InputError("There is nothing to save yet. Click a lesion first.")
-        saved = site.save(case.read(sheet, request.state.reader), body.based_on)
+        read = case.read(sheet, request.state.reader)
+        check_one_model(site, read)
+        saved = site.save(read, body.based_on)
         receipt = _receipt(saved.version)
         if empty:
             site.store.withdraw(sheet.image, request.state.reader)
