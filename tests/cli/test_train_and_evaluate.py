@@ -1,3 +1,5 @@
+import shutil
+
 import pandas as pd
 import pytest
 
@@ -48,6 +50,10 @@ def test_a_killed_run_resumes_to_the_same_weights(scan, tmp_path, monkeypatch):
         run.train(samples, tmp_path / "cut", settings, kill)
     with pytest.raises(InputError, match="other data or settings"):
         run.train(samples[1:], tmp_path / "cut", settings, kill)
+    progress = shutil.copytree(tmp_path / "cut", tmp_path / "damaged") / "unfinished"
+    (progress / "outline.safetensors").write_text("cut short")
+    with pytest.raises(InputError, match="is damaged"):
+        run.train(samples, progress.parent, settings, kill)
     later = []
     resumed = run.train(samples, tmp_path / "cut", settings, lambda *report: later.append(report))
     assert resumed.version == whole.version
