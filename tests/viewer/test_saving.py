@@ -36,6 +36,13 @@ def test_a_save_never_hides_another_readers_unasked(baseline, panel_of):
     assert mine.post("save", based_on=None).json()["receipt"]["version"] == theirs.version + 1
 
 
+def test_outlines_by_another_model_than_the_patients_are_not_saved(baseline, panel_of):
+    panel = panel_of("plain")
+    panel.entries["L2"]["outline"]["model_version"] = "compact-other"
+    reply = panel.post("save", based_on=panel.version)
+    assert (reply.status_code, "another outlined L2" in reply.text) == (400, True)
+
+
 def test_a_later_study_opens_with_proposals_and_pictures(baseline, panel_of, server):
     panel = panel_of("plain", 1)
     assert "Aligning the scans" in [step["progress"]["words"] for step in panel.progress]

@@ -44,8 +44,10 @@ class Prompt(BaseModel):
         return list(dict.fromkeys(map(_whole, self.foreground)))
 
     @property
-    def corrects(self) -> bool:
-        return bool(self.background) or len(self.clicks) > 1 + self.line
+    def corrections(self) -> dict[str, Any]:
+        """Empty where there are none."""
+        include, exclude = self.clicks[1 + self.line :], list(map(_whole, self.background))
+        return {"include": include, "exclude": exclude} if include or exclude else {}
 
     def pointing(self, geometry: Geometry) -> dict[str, Any]:
         """The click, box or line, without corrections; nothing while there are too few points."""
@@ -78,8 +80,7 @@ class ClickTask(Task):
         lesion = measurer.measure(
             volume,
             **pointing,
-            include=prompt.clicks[1 + prompt.line :],
-            exclude=[_whole(point) for point in prompt.background],
+            **prompt.corrections,
             node=prompt.node,
             single_slice=self.dimension == 2,
         )

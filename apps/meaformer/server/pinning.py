@@ -4,7 +4,7 @@ from meaformer.lib.store.reads import UNEDITED, ConflictError, Read
 from meaformer.server.site import Site
 
 
-def check_one_model(site: Site, read: Read) -> None:
+def check_one_model(site: Site, read: Read, refusal: type[Exception] = ConflictError) -> None:
     """Refuse a read with new outlines by another model than the patient's, or by two."""
     image = read.visit.image
     saved = site.store.latest(image)
@@ -14,7 +14,7 @@ def check_one_model(site: Site, read: Read) -> None:
         wanted = site.measurer(image, read.prior).version
         stale = ", ".join(name for name, model in used.items() if model != wanted)
         how = " with this baseline in its params" if not site.image(image).patient else ""
-        raise ConflictError(
+        raise refusal(
             f"This patient is measured by the model {wanted}, but another outlined {stale}. "
             f"Run the model again there{how if read.prior else ''}, then save."
         )

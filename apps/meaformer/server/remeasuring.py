@@ -68,19 +68,20 @@ def _again(site: Site, measurer: Measurer, saved: SavedRead) -> tuple[SavedRead,
     return replace(saved, read=read), count if old else None
 
 
-def _box_or_line(provenance: Provenance, geometry: Geometry) -> dict[str, Any]:
-    """What the reader drew for the old model. The panel keeps millimetres, stock clients voxels."""
+def _as_drawn(provenance: Provenance, geometry: Geometry) -> dict[str, Any]:
+    """The old prompt, if more than a click. The panel keeps millimetres, stock clients voxels."""
     in_mm = provenance.extra.get("prompt", {})
-    given = Prompt.model_validate(provenance.extra.get("points", {})).pointing(geometry)
+    points = Prompt.model_validate(provenance.extra.get("points", {}))
+    given = points.pointing(geometry) | points.corrections
     given |= {name: geometry.mm_to_ijk(in_mm[name]) for name in ("box", "line") if in_mm.get(name)}
-    return given if given.keys() & {"box", "line"} else {}
+    return given if given.keys() - {"click"} else {}
 
 
 def _measured(site: Site, measurer: Measurer, saved: SavedRead, finding: Finding) -> Finding:
     old, said, volume = finding.lesion, finding.description, site.volume(saved.version.image)
     assert old
     try:
-        drawn = _box_or_line(saved.read.provenance[finding.id], volume.geometry)
+        drawn = _as_drawn(saved.read.provenance[finding.id], volume.geometry)
         new = measurer.measure(
             volume,
             **drawn or {"click": click_in(old.region)},

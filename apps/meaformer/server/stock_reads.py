@@ -158,7 +158,7 @@ def _as_outlined(
         description = dataclasses.replace(description, node=True)
     starts = [lesion for lesion, _ in [*near, *outlined] if lesion.region.shared_voxels(region)]
     version = next((lesion.model_version for lesion in starts if lesion.model_version), None)
-    answers = [one.lesion for one in near if not Prompt.model_validate(one.prompt).corrects]
+    answers = [one.lesion for one in near if not Prompt.model_validate(one.prompt).corrections]
     answers += [lesion for lesion, (_, source) in outlined if source.origin in UNEDITED]
     unedited = any(_shows_as(answer.region, region, others) for answer in answers)
     origin = Origin.ACCEPTED if unedited else Origin.EDITED if version else Origin.DRAWN

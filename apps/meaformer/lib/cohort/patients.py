@@ -83,16 +83,16 @@ def _with_studies(
     studies: dict[int, Study] = {}
     described: dict[int, tuple[Description, ...]] = {}
     taken: set[datetime.date | None] = set()
+    scans: set[object] = set()
     same_patient = False
     for line, cells in rows.items():
         try:
             if line in table.faults:
                 raise InputError(table.faults[line])
-            study = _study(table, cells, dates.get(line))
-            scans = [(other.image, other.series) for other in studies.values()]
+            study = studies[line] = _study(table, cells, dates.get(line))
             if study.clicks and not study.date and (study.image, study.series) in scans:
                 raise InputError("The scan has a row above. Join all its clicks there with ;")
-            studies[line] = study
+            scans.add((study.image, study.series))
             if study.date and study.date in taken:
                 raise InputError("The patient has two scans on this date. Keep one.")
             taken.add(study.date)

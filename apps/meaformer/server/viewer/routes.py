@@ -105,7 +105,8 @@ def _router(site: Site) -> APIRouter:
         if empty and not site.store.latest(sheet.image):
             raise InputError("There is nothing to save yet. Click a lesion first.")
         read = case.read(sheet, request.state.reader)
-        check_one_model(site, read)
+        # The panel takes a conflict for another reader's save.
+        check_one_model(site, read, InputError)
         saved = site.save(read, body.based_on)
         receipt = _receipt(saved.version)
         if empty:
