@@ -74,6 +74,7 @@ def test_the_sdtm_export_gives_the_same_responses(trial, cli, tmp_path):
     again = [row["overall"] for row in rows(tmp_path / "again.csv") if row["overall"]]
     assert again == overall
     assert overall[1:] == ["PR", "PD"]
+    assert {row["provisional"] for row in rows(tmp_path / "again.csv") if row["overall"]} == {"yes"}
 
 
 def test_dask_gives_the_same_results_though_a_worker_is_killed(trial, tmp_path):

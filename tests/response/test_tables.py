@@ -211,6 +211,13 @@ def test_no_new_lesion_is_lost_to_its_evaluators_spelling(respond, tmp_path, eva
         assert "line 3: TR has no rows of this new lesion's" in outcome.err
 
 
+def test_a_subject_with_no_results_is_not_left_out_in_silence(respond, tmp_path):
+    (tmp_path / "tu.csv").write_text(f"{TU}UNSCANNED,T01,TARGET,LIVER,1\n")
+    outcome = respond(TR, "--tu", tmp_path / "tu.csv")
+    assert "TR has no results of theirs: UNSCANNED." in outcome.err
+    assert {row["patient"] for row in rows(tmp_path / "out.csv")} == {"S"}
+
+
 @pytest.mark.parametrize("result", ["5.2,cm,5.2,", "5.2,cm,52,", ",cm,5.2,", "5.2,cm,52,mm"])
 def test_a_size_keeps_its_own_unit(respond, tmp_path, result):
     (tmp_path / "tu.csv").write_text("USUBJID,TULNKID,TUSTRESC\n1,T01,TARGET\n")

@@ -43,7 +43,11 @@ def test_a_promotion_never_puts_two_models_in_one_visit(patient, measurer, tmp_p
         assert Panel(server, study).view["model_version"] == "compact-newer"
 
         second = outline(server, case, "node", tmp_path)
-        refused(server.save(case.id, first + 2 * second), 409, "another outlined L1. Run the model again")
+        refused(
+            server.save(case.id, first + 2 * second),
+            409,
+            "another outlined L1. Run the model again",
+        )
         first = outline(server, case, "lung-grows", tmp_path)
         saved = server.save(case.id, first + 2 * second).json()
         assert {lesion["model_version"] for lesion in saved["lesions"]} == {"compact-newer"}

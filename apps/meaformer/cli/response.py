@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -39,7 +40,8 @@ def command(
         check_file_target(output)
         if output.resolve() in (reads.resolve(), tu and tu.resolve()):
             raise InputError(f"{output} is an input, and would be overwritten. Write elsewhere.")
-    histories = read_sdtm(tu, reads) if tu else read_histories(reads)
+    tell = partial(print, file=sys.stderr)
+    histories = read_sdtm(tu, reads, tell) if tu else read_histories(reads)
     protocol, checks = Protocol(stable_days, confirm), list[str]()
 
     def assessed() -> Iterator[Assessed]:
@@ -55,5 +57,5 @@ def command(
     write_responses(out, patients if sdtm else assessed())
     if checks:
         heading = f"Departures from the protocol: {len(checks)}. The column `checks` has them all."
-        print(heading, *checks[:CHECKS_SHOWN], sep="\n  ", file=sys.stderr)
+        tell(heading, *checks[:CHECKS_SHOWN], sep="\n  ")
     print(f"Patients assessed: {len({history.patient for history in histories})}. See {out}")

@@ -14,13 +14,18 @@ from meaformer.lib.report.attention import Concern, concerns
 from meaformer.lib.report.folder import REPORT, RESULTS, Tracked
 from meaformer.lib.response import Criteria, Protocol, assess, best_response
 from meaformer.lib.response.graphs import timepoints_of
-from meaformer.lib.response.history import History, Read, State, Timepoint, When
+from meaformer.lib.response.history import (
+    PROVISIONAL_EVALUATOR_ID,
+    History,
+    Read,
+    State,
+    Timepoint,
+    When,
+)
 from meaformer.lib.response.results_table import Assessed
 
 FORMAT = 1
 RECEIPT = "receipt.json"
-# SDTM has no field for "provisional", so it stands where no reader of the tables can miss it.
-EVALUATOR = ("ALGORITHM", "MEAFORMER, PROVISIONAL")
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,7 +81,7 @@ def read_finished(
         )
         for one, visit in zip(assess(timepoints, criteria), visits, strict=True)
     )
-    history = History(patient, timepoints, *EVALUATOR)
+    history = History(patient, timepoints, "ALGORITHM", PROVISIONAL_EVALUATOR_ID)
     assessed = Assessed(history, responses, best_response(responses, protocol))
     return Finished(assessed, [Concern(*fields) for fields in receipt["concerns"]], visits)
 

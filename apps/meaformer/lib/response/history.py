@@ -8,6 +8,9 @@ from typing import NamedTuple
 from meaformer.lib.core.errors import InputError
 from meaformer.lib.core.evolution import Kind
 
+# SDTM has no field for "provisional", so it stands where no reader of the tables can miss it.
+PROVISIONAL_EVALUATOR_ID = "MEAFORMER, PROVISIONAL"
+
 
 class Criteria(StrEnum):
     RECIST = "recist"

@@ -1,13 +1,20 @@
 """A RESPONSES table: one row for each patient, reader and visit."""
 
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from meaformer.lib.core.errors import InputError
 from meaformer.lib.io.tables import write_table
 from meaformer.lib.response.engine import assess
-from meaformer.lib.response.history import Criteria, History, Protocol, ReadError
+from meaformer.lib.response.history import (
+    PROVISIONAL_EVALUATOR_ID,
+    Criteria,
+    History,
+    Protocol,
+    ReadError,
+)
 from meaformer.lib.response.outcome import Outcome, best_response
 from meaformer.lib.response.result import SUMMARY_FIELDS, Response
 
@@ -15,6 +22,7 @@ COLUMNS = (
     *("patient", "date", *SUMMARY_FIELDS, "checks", "assumptions", "provisional", "outstanding"),
     *("best_overall", "best_reason", "progression_date", "evaluator", "evaluator_id", "visit"),
 )
+_UNREAD = ("No reader has checked these lesions or looked for new ones.",)
 
 
 class Assessed(NamedTuple):
@@ -32,6 +40,8 @@ def assess_histories(
             responses = assess(history.timepoints, criteria)
         except ReadError as error:
             raise InputError(f"{source}, line {error.line}: {error}") from None
+        if history.evaluator_id == PROVISIONAL_EVALUATOR_ID:
+            responses = (responses[0], *(replace(x, outstanding=_UNREAD) for x in responses[1:]))
         yield Assessed(history, responses, best_response(responses, protocol))
 
 

@@ -4,7 +4,7 @@ import calendar
 import datetime
 import re
 from collections import defaultdict
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
@@ -15,6 +15,7 @@ from meaformer.lib.io.tables import Table, read_table
 from meaformer.lib.response.history import History, Read, State, Timepoint, When
 from meaformer.lib.response.lineage import names_node
 from meaformer.lib.response.reads_table import check_size, choices, sizes_mm, texts
+from meaformer.lib.response.words import names
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -67,7 +68,9 @@ class _Visit:
         return min(whens)._replace(last=max(when.last for when in whens))
 
 
-def read_sdtm(tu_path: str | Path, tr_path: str | Path) -> list[History]:
+def read_sdtm(
+    tu_path: str | Path, tr_path: str | Path, tell: Callable[[str], None] = lambda words: None
+) -> list[History]:
     """One history for each subject and reader."""
     tu = _read(tu_path, "TU", (), ("TULOC", "VISITNUM"))
     tr = _read(
@@ -80,6 +83,8 @@ def read_sdtm(tu_path: str | Path, tr_path: str | Path) -> list[History]:
     identities = _identities(tu, visits)
     if not visits:
         raise InputError(f"{tr_path} has no {' or '.join(_SIZE_TESTS + _STATE_TESTS)} rows.")
+    if unmeasured := set(tu.frame["USUBJID"]) - {subject for subject, *_ in visits}:
+        tell(f"Left out, since TR has no results of theirs: {names(unmeasured)}.")
     studies = dict(zip(tr.frame["USUBJID"].tolist(), texts(tr, "STUDYID"), strict=True))
     histories = []
     for reader in sorted(visits):
