@@ -18,7 +18,7 @@ from meaformer.lib.io.tables import write_table
 from meaformer.lib.network.checkpoint import SHIPPED
 from meaformer.lib.response import Criteria, Protocol
 from tests.report.chromium import opened
-from tests.response.test_tables import rows
+from tests.response.test_tables import READS, rows
 
 AWKWARD_ID = "=../<i>x</i>"
 
@@ -138,6 +138,17 @@ def test_the_users_own_table_is_not_replaced(trial, cli, tmp_path):
     (tmp_path / "lesions.csv").write_text("mine")
     assert "would replace" in cli("cohort", trial / "patients.csv", "--out", tmp_path).err
     assert (tmp_path / "lesions.csv").read_text() == "mine"
+
+
+def test_a_readers_tables_and_tracking_are_not_lost_to_a_later_run(trial, cli, tmp_path):
+    out = shutil.copytree(trial / "local", tmp_path / "out")
+    scan = trial / rows(trial / "patients.csv")[0]["image"]
+    refused = cli("track", scan, scan, "--click", "1,2,3", "--out", out / "PHANTOM-0000")
+    assert "would replace your results" in refused.err
+    (tmp_path / "reads.csv").write_text(READS)
+    cli("response", tmp_path / "reads.csv", "--out", out / "responses.csv")
+    assert "would replace" in cli("cohort", trial / "patients.csv", "--out", out).err
+    assert rows(out / "responses.csv")[0]["patient"] == "007"
 
 
 def test_damaged_results_are_redone_and_never_misread(trial, tmp_path):

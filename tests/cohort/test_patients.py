@@ -3,10 +3,13 @@ import os
 
 import pytest
 
-from meaformer.lib.cohort.job import Settings, fingerprint
+from meaformer.lib.cohort.job import Job, Settings, fingerprint, run_job
 from meaformer.lib.cohort.patients import read_patients
 from meaformer.lib.core.evolution import Description, Kind
 from meaformer.lib.io.tables import write_table
+from meaformer.lib.network.checkpoint import Checkpoint
+from meaformer.lib.phantoms.dicom import write_patient
+from meaformer.lib.phantoms.patient import generate_patient
 from meaformer.lib.response import Criteria, Protocol
 
 TABLE = """patient,date,image,click,organ,node,kind
@@ -55,9 +58,14 @@ def test_a_bad_row_fails_only_its_patient(read, old, new, message):
     assert not good.problem
 
 
-def test_what_is_said_of_a_later_click_is_not_taken_for_the_baselines(read):
-    [patient] = read("patient,image,click,node\nA,a0.nii,1 2 3,\nA,a1.nii,4 5 6,yes\n")
-    assert "line 3: Give kind, organ and node once" in patient.problem
+@pytest.mark.parametrize(("later", "baseline"), [("yes", ""), ("", "yes")])
+def test_the_images_dates_say_which_row_may_describe_the_lesions(read, tmp_path, later, baseline):
+    write_patient(generate_patient(visits=2, shape_kji=(4, 32, 32), courses=()), tmp_path)
+    rows = f"A,visit-1,1 2 3,{later}\nA,visit-0,99 2 3,{baseline}"
+    [patient] = read(f"patient,image,click,node\n{rows}")
+    settings = Settings(None, Checkpoint.open().version, Criteria.RECIST, Protocol())
+    problem = run_job(Job(patient, tmp_path / "out", settings, ""))
+    assert ("on the baseline's row" if later else "99,2,3 is outside") in problem
 
 
 @pytest.mark.parametrize(

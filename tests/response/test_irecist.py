@@ -19,6 +19,14 @@ RULES = {
     "iCR resets": ("iUPD iCR iUPD", {"T": [100, 130, 0, 2]}),
     "NE neither confirms nor resets": ("iUPD NE iCPD", {"T": [100, 120, None, 125]}),
     "a partial sum is no reference": ("iUPD iUPD", {"T1": [50, 120, 120], "T2": [50, None, 50]}),
+    "a target that stays unmeasured hides no growth": (
+        "iUPD iCPD",
+        {"T1": [50, 80, 85], "T2": [10, None, None]},
+    ),
+    "nor does a gap in one make any": (
+        "iUPD NE iUPD",
+        {"T1": [50, 100, 100, 106], "T2": [50, 50, None, 40]},
+    ),
     "confirmed stays": ("iUPD iCPD iCPD", {"T": [100, 120, 130, 122]}),
     "a new lesion confirms": ("iUPD iCPD", {"T": [100, 120, 120], "NEW": ["-", "-", P]}),
     "non-targets confirm": ("iUPD iCPD", {"T": [100, 120, 120], "NT": [P, P, X]}),
@@ -27,6 +35,21 @@ RULES = {
     "non-targets gone": ("iUPD iSD", {"T": [100] * 3, "NT": [P, X, A]}),
     "new-lesion sum": ("iUPD iUPD iCPD", {"T": [100] * 4, "NEW": ["-", 10, 14.99, 15]}),
     "a first measurement is no growth": ("iUPD iUPD", {"T": [100] * 3, "NEW": ["-", P, 15]}),
+    **{
+        f"a new lesion grows beside one that is {before}, then {after}": (
+            "iUPD iCPD",
+            {"T": [100] * 3, "NEW1": ["-", 10, 30], "NEW2": ["-", before, after]},
+        )
+        for before, after in [(P, A), (Q, A), (10, P), (P, 12), (P, "too-small")]
+    },
+    "or beside one that is gone and no longer listed": (
+        "iUPD iUPD iUPD iCPD",
+        {"T": [100] * 5, "NEW1": ["-", 30, 30, 10, 15], "NEW2": ["-", 10, A, "-", "-"]},
+    ),
+    "one new lesion offsets another": (
+        "iUPD iUPD",
+        {"T": [100] * 3, "NEW1": ["-", 10, 15], "NEW2": ["-", 10, 9]},
+    ),
     "an unmeasured new lesion grows": ("iUPD iCPD", {"T": [100] * 3, "NEW": ["-", P, X]}),
     "another new lesion": ("iUPD iCPD", {"T": [50] * 3, "NEW1": ["-", P, P], "NEW2": [*"--", P]}),
     "another category needs PD": (
@@ -58,12 +81,18 @@ def test_rule(expected, case):
         ("iCPD", 1, {"T": [100, 120, 122, 130, 20]}),
         ("iPR", 3, {"T": [100, 130, 60, 80, 90]}),
         ("iUPD", None, {"T": [100, 130, None]}),
+        ("NE", None, {"days": [0, 14, 28], "T": [100, 130, 110]}),
         ("iCPD", 1, {"T": [100] * 4, "NEW": ["-", Q, P, X]}),
     ],
 )
 def test_progression_dates_from_the_iupd_that_was_confirmed(best, progression, case):
     outcome = best_response(assess(history(**case), "irecist"))
     assert (outcome.best, outcome.progression_visit) == (best, progression)
+
+
+def test_a_new_lesion_confirmed_after_another_pd_still_dates_from_its_sighting():
+    outcome = best_response(assess(history(T=[50, 30, 45, 46], NEW=["-", Q, Q, P])))
+    assert (outcome.best, outcome.progression_visit) == ("PD", 1)
 
 
 def test_new_lesions_have_their_own_sum():

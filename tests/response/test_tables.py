@@ -4,7 +4,7 @@ import pytest
 from hypothesis import example, given, settings
 
 from meaformer.lib.response import Criteria, Protocol
-from meaformer.lib.response.history import History
+from meaformer.lib.response.history import History, Read, Timepoint
 from meaformer.lib.response.results_table import assess_histories
 from meaformer.lib.response.sdtm_reader import read_sdtm
 from meaformer.lib.response.sdtm_writer import write_sdtm
@@ -23,6 +23,7 @@ READS = """patient,date,lesion,parents,kind,organ,node,diameter_mm,state
 007,2024-05-13,D,,new,lung,no,,present
 """
 EXPECTED = [("2024-01-15", "60.0", ""), ("2024-03-14", "42.0", "PR"), ("2024-05-13", "39.0", "PD")]
+NODE_IN_A_MASS = Timepoint(None, (Read("M", None, 35, None, "lymph node", None, ("LN", "T")),))
 
 
 def rows(path):
@@ -138,6 +139,7 @@ def test_export_follows_sdtm_naming_and_keeps_names_as_text(respond, cli, tmp_pa
 @settings(max_examples=30)
 @given(histories())
 @example(history(T1=[30, (9, "T1"), "-"], T1b=["-", (8, "T1"), 8], T2=[20, 20, (25, "T1", "T2")]))
+@example([*history(T=[20, "-"], LN=[20, "-"])[:1], NODE_IN_A_MASS])
 def test_exported_sdtm_gives_the_same_responses(tmp_path_factory, timepoints):
     def assessed(patients):
         return list(assess_histories(patients, "", Criteria.IRECIST, Protocol()))
@@ -166,6 +168,8 @@ S,T02,LPERP,12,mm,,99,2024-02
 S,,TRALL,,,NOT DONE,2,2024-04-01
 S,T01,LDIAM,5,mm,,3,2024-06-01T10:30
 """
+ONE_TARGET = "USUBJID,TULNKID,TUSTRESC,TULOC,VISITNUM\nS,T01,TARGET,LIVER,1\n"
+ITS_BASELINE = "USUBJID,VISITNUM,TRLNKID,TRTESTCD,TRORRES\nS,1,T01,LDIAM,40\n"
 
 
 def test_sdtm_as_trials_write_it(respond, tmp_path):
@@ -211,6 +215,37 @@ def test_no_new_lesion_is_lost_to_its_evaluators_spelling(respond, tmp_path, eva
         assert "line 3: TR has no rows of this new lesion's" in outcome.err
 
 
+@pytest.mark.parametrize(
+    ("site", "result", "overall"),
+    [
+        ("AXILLA", "SAXIS,25", "PD"),
+        ("LYMPH NODE", "LDIAM,25", "PD"),
+        ("LYMPH NODE", "LDIAM,8", "SD"),
+        ("BONE", "LDIAM,NOT DONE", "PD"),
+    ],
+)
+def test_a_new_lesion_counts_whichever_axis_it_has(respond, tmp_path, site, result, overall):
+    (tmp_path / "tu.csv").write_text(f"{ONE_TARGET}S,NEW01,NEW,{site},2\n")
+    respond(f"{ITS_BASELINE}S,2,T01,LDIAM,40\nS,2,NEW01,{result}\n", "--tu", tmp_path / "tu.csv")
+    assert rows(tmp_path / "out.csv")[-1]["overall"] == overall
+
+
+@pytest.mark.parametrize(("visit", "overall"), [("2", "NE"), ("", "NE"), ("3", "PR")])
+def test_a_fragment_that_tr_lacks_is_missing_from_the_sum(respond, tmp_path, visit, overall):
+    fragments = f"S,T01.1,TARGET,LIVER,2\nS,T01.2,TARGET,LIVER,{visit}\n"
+    (tmp_path / "tu.csv").write_text(ONE_TARGET + fragments)
+    respond(f"{ITS_BASELINE}S,2,T01.1,LDIAM,20\n", "--tu", tmp_path / "tu.csv")
+    assert rows(tmp_path / "out.csv")[-1]["overall"] == overall
+
+
+def test_a_reader_is_one_in_any_letter_case(respond, tmp_path):
+    (tmp_path / "tu.csv").write_text(ONE_TARGET)
+    sizes = "USUBJID,VISITNUM,TRLNKID,TRTESTCD,TRORRES,TREVAL\n"
+    sizes += "S,1,T01,LDIAM,40,INVESTIGATOR\nS,2,T01,LDIAM,60,Investigator\n"
+    respond(sizes, "--tu", tmp_path / "tu.csv")
+    assert rows(tmp_path / "out.csv")[-1]["overall"] == "PD"
+
+
 def test_a_subject_with_no_results_is_not_left_out_in_silence(respond, tmp_path):
     (tmp_path / "tu.csv").write_text(f"{TU}UNSCANNED,T01,TARGET,LIVER,1\n")
     outcome = respond(TR, "--tu", tmp_path / "tu.csv")
@@ -226,9 +261,16 @@ def test_a_size_keeps_its_own_unit(respond, tmp_path, result):
     assert rows(tmp_path / "out.csv")[0]["sum_mm"] == "52.0"
 
 
-def test_states_under_another_name_are_not_passed_over(respond):
-    reads = READS.replace(",state", ",Status").rpartition("007,")[0]
-    assert "no column state, but one named status" in respond(reads).err
+@pytest.mark.parametrize("name", ["Status", "Finding"])
+@pytest.mark.parametrize("row", ["N,non-target,,progression", "X,new,6,Equivocal"])
+def test_states_under_another_name_are_not_passed_over(respond, name, row):
+    reads = f"patient,date,lesion,kind,diameter_mm,{name}\nP,2024-03-15,{row}\n"
+    assert f"no column state, but one named {name.lower()}" in respond(reads).err
+
+
+def test_a_new_lesion_typed_in_two_ways_is_not_taken_for_two(respond):
+    more = "007,2024-06-24,new1,,new,,,8,\n007,2024-08-05,New1,,new,,,8,\n"
+    assert "New1 is also spelled new1" in respond(READS + more).err
 
 
 def test_ids_that_only_look_alike_are_refused(respond):

@@ -98,11 +98,14 @@ def track(
     descriptions = _descriptions(kind or [], organ or [], node or [])
 
     import meaformer
+    from meaformer.lib.cohort.receipts import RECEIPT
     from meaformer.lib.report.attention import concerns
     from meaformer.lib.report.folder import REPORT, track_to_folder
     from meaformer.lib.response import Protocol
     from meaformer.lib.tracking.studies import Study
 
+    if (out / RECEIPT).exists():
+        raise InputError(f"`cohort` wrote {out}, and would replace your results. Name another.")
     studies = [
         Study(image, clicks[n], mask_paths[n], None, series_uids[n], n in signed, states[n])
         for n, image in enumerate(images)

@@ -10,12 +10,13 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from meaformer.lib.cohort.patients import Patient
+from meaformer.lib.cohort.patients import DESCRIBE_BASELINE, Patient
 from meaformer.lib.cohort.receipts import write_receipt
 from meaformer.lib.core.errors import InputError, MeaFormerError
 from meaformer.lib.io.dicom_files import files_under
 from meaformer.lib.report.folder import track_to_folder
 from meaformer.lib.response import Criteria, Protocol
+from meaformer.lib.tracking.studies import Timeline
 
 if TYPE_CHECKING:
     from meaformer.lib.measuring.measurer import Measurer
@@ -44,7 +45,13 @@ class Job:
 
 def fingerprint(patient: Patient, settings: Settings) -> str:
     """Changes with anything that could change the patient's results. No image is read."""
-    said = (patient.id, patient.studies, patient.descriptions, patient.same_patient)
+    said = (
+        patient.id,
+        patient.studies,
+        patient.descriptions,
+        patient.described,
+        patient.same_patient,
+    )
     digest = hashlib.sha256(repr((said, replace(settings, model=None))).encode())
     for path in _input_files(patient):
         # The time of the last change catches a file replaced by one of the same size and date.
@@ -66,6 +73,7 @@ def run_job(job: Job) -> str:
     """Write the patient's folder. Returns why that failed, or nothing."""
     settings = job.settings
     try:
+        _check_baseline_is_described(job.patient)
         measurer = _measurer(settings)
         for draft in job.folder.glob(".draft-*"):  # Left by a worker that was killed.
             shutil.rmtree(draft, ignore_errors=True)
@@ -85,6 +93,13 @@ def run_job(job: Job) -> str:
     except Exception as error:  # Whatever one patient's data sets off, the others go on.
         return f"Unexpected {type(error).__name__}: {error}. `meaformer track` shows where."
     return ""
+
+
+def _check_baseline_is_described(patient: Patient) -> None:
+    if patient.described:
+        baseline = Timeline(patient.studies, patient.same_patient).studies[0]
+        if baseline not in patient.described:
+            raise InputError(f"{DESCRIBE_BASELINE} The baseline is {baseline.image}.")
 
 
 @lru_cache(maxsize=1)

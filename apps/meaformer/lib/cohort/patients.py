@@ -18,6 +18,7 @@ from meaformer.lib.tracking.studies import Study
 
 _PLAIN_NAME = re.compile(r"(?!(con|prn|aux|nul|com\d|lpt\d)$)[a-z0-9][a-z0-9_-]{0,63}", re.I | re.A)
 _KINDS = {"target": Kind.TARGET, "nontarget": Kind.NON_TARGET}
+DESCRIBE_BASELINE = "Give kind, organ and node once, on the baseline's row."
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -29,6 +30,8 @@ class Patient:
     studies: tuple[Study, ...] = ()
     descriptions: tuple[Description, ...] = ()
     """Of L1, L2 and so on."""
+    described: tuple[Study, ...] = ()
+    """Those whose rows give `descriptions`. Which is the baseline, only the images may tell."""
     same_patient: bool = False
     """The user vouches that the scans are of one patient."""
     problem: str = ""
@@ -103,13 +106,18 @@ def _with_studies(
     if any(str(study.image).lower().endswith(SUFFIXES) for study in studies.values()):
         table.check_not_misnamed("date", "date")
     lines = list(rows) if None in taken else sorted(rows, key=dates.__getitem__)
-    marked = (line for line in lines if studies[line].clicks or studies[line].mask)
-    descriptions = described[next(marked, lines[0])]
-    for line in lines:
-        if described[line] and described[line] != descriptions:
-            raise table.error(line, "Give kind, organ and node once, on the baseline's row.")
-    ordered = tuple(studies[line] for line in lines)
-    return replace(patient, studies=ordered, descriptions=descriptions, same_patient=same_patient)
+    telling = [line for line in lines if described[line]]
+    descriptions = described[telling[0]] if telling else ()
+    for line in telling:
+        if described[line] != descriptions:
+            raise table.error(line, DESCRIBE_BASELINE)
+    return replace(
+        patient,
+        studies=tuple(studies[line] for line in lines),
+        descriptions=descriptions,
+        described=tuple(studies[line] for line in telling),
+        same_patient=same_patient,
+    )
 
 
 def _study(table: Table, cells: dict[str, str], date: datetime.date | None) -> Study:

@@ -9,7 +9,7 @@ from meaformer.lib.cohort.job import Job, Settings, fingerprint, run_job
 from meaformer.lib.cohort.page import PAGE, write_page
 from meaformer.lib.cohort.patients import read_patients
 from meaformer.lib.cohort.receipts import RECEIPT, Finished, read_finished
-from meaformer.lib.cohort.tables import SUMMARY, TABLES, Result, write_tables
+from meaformer.lib.cohort.tables import SUMMARY, TABLES, WITH_EVALUATOR, Result, write_tables
 from meaformer.lib.cohort.workers import run_locally, run_on_cluster
 from meaformer.lib.core.errors import InputError
 from meaformer.lib.io.files import check_file_target
@@ -17,6 +17,7 @@ from meaformer.lib.measuring.measurer import Measurer
 from meaformer.lib.network.presets import Step
 from meaformer.lib.report.folder import holds_a_readers_work
 from meaformer.lib.response import Criteria, Protocol
+from meaformer.lib.response.history import PROVISIONAL_EVALUATOR_ID
 
 _UNSEEN = "The worker's results are not in the folder. All machines must share it, at one path."
 _READ = "{} holds a reader's work from `meaformer track`, which would be lost. Move that folder."
@@ -83,8 +84,14 @@ def _check_targets(table: Path, out: Path) -> None:
     ran_here = any(out.glob(f"*/{RECEIPT}")) or all((out / n).exists() for n in (SUMMARY, "rs.csv"))
     for path in (out / name for name in (*TABLES, PAGE)):
         check_file_target(path)
-        if path == table.resolve() or (path.exists() and not ran_here):
+        if path == table.resolve() or (path.exists() and (not ran_here or _is_a_readers(path))):
             raise InputError(f"The results would replace {path}. Name another folder.")
+
+
+def _is_a_readers(path: Path) -> bool:
+    """`meaformer response` writes the same tables, but with another evaluator."""
+    rows = path.read_bytes().splitlines()[1:] if path.name in WITH_EVALUATOR else []
+    return bool(rows) and not any(PROVISIONAL_EVALUATOR_ID.encode() in row for row in rows)
 
 
 def _settings(model: Path | None, criteria: Criteria, protocol: Protocol) -> Settings:

@@ -11,7 +11,8 @@ from meaformer.lib.response.results_table import write_responses
 from meaformer.lib.response.sdtm_writer import write_sdtm
 
 SUMMARY, RESPONSES, LESIONS = "summary.csv", "responses.csv", "lesions.csv"
-TABLES = (SUMMARY, RESPONSES, LESIONS, "tu.csv", "tr.csv", "rs.csv")
+WITH_EVALUATOR = (RESPONSES, "tu.csv", "tr.csv", "rs.csv")
+TABLES = (SUMMARY, LESIONS, *WITH_EVALUATOR)
 
 _SUMMARY_COLUMNS = (
     *("patient", "status", "folder", "visits", "best_overall", "confirmed", "best_change_percent"),

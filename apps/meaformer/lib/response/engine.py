@@ -104,7 +104,7 @@ class _Course:
                     IMMUNE[evidence.non_targets.code] if immune else evidence.non_targets.code
                 ),
                 new_lesions="unequivocal" if evidence.new.present else new_lesions,
-                new_sum_mm=_mm(evidence.new.total_nm) if evidence.new.measured else None,
+                new_sum_mm=_mm(evidence.new.total_nm),
                 onset=verdict.onset,
                 noise=self._noise(evidence, verdict.code),
                 checks=tuple(check_merges(targets, self.responses[-1].lesions)),

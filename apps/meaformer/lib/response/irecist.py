@@ -1,6 +1,5 @@
 """The overall response under iRECIST (Seymour et al. 2017, table 2)."""
 
-from collections.abc import Mapping
 from typing import NamedTuple
 
 from meaformer.lib.response.codes import (
@@ -15,6 +14,7 @@ from meaformer.lib.response.codes import (
     SD,
 )
 from meaformer.lib.response.history import days_between, lasts
+from meaformer.lib.response.nadir import Nadir
 from meaformer.lib.response.overall import Evidence, Verdict
 from meaformer.lib.response.targets import NM_PER_MM, PD_RISE_MM, PD_RISE_NM
 from meaformer.lib.response.words import number
@@ -27,9 +27,9 @@ class Episode(NamedTuple):
     """A progression that began as iUPD and has not been reset."""
 
     start: Evidence
-    lowest_nm: int | None
-    """The lowest complete target sum since the start, so that increases add up across visits."""
-    lowest_new_nm: Mapping[frozenset[str], int]
+    targets: Nadir
+    """Their lowest sum since the start, so that increases add up across visits."""
+    new: Nadir
     grown: str = ""
     """Growth that a reader called too early to confirm, and that still stands."""
     confirmed: bool = False
@@ -50,7 +50,8 @@ def judge_immune(evidence: Evidence, episode: Episode | None) -> tuple[Verdict, 
         words = "Progression is unconfirmed: scan again in 4 to 8 weeks."
         if new.sum_progressed:
             words = f"The new lesions' sum is 20% and 5 mm above its own nadir. {words}"
-        return Verdict(IUPD, words, evidence.onset), _updated(Episode(evidence, None, {}), evidence)
+        begun = _updated(Episode(evidence, Nadir(), Nadir()), evidence)
+        return Verdict(IUPD, words, evidence.onset), begun
 
     called = _growth_called(evidence, episode)
     worse = called or _growth_measured(evidence, episode)
@@ -79,13 +80,8 @@ def judge_immune(evidence: Evidence, episode: Episode | None) -> tuple[Verdict, 
 
 
 def _updated(episode: Episode, evidence: Evidence) -> Episode:
-    lowest_nm, burden, new = episode.lowest_nm, evidence.burden, evidence.new
-    if not burden.missing and (lowest_nm is None or burden.total_nm < lowest_nm):
-        lowest_nm = burden.total_nm
-    lowest_new_nm = min(new.total_nm, episode.lowest_new_nm.get(new.measured, new.total_nm))
-    return episode._replace(
-        lowest_nm=lowest_nm, lowest_new_nm={**episode.lowest_new_nm, new.measured: lowest_new_nm}
-    )
+    targets = episode.targets.after(evidence.burden.lesions)
+    return episode._replace(targets=targets, new=episode.new.after(evidence.new.summed))
 
 
 def _growth_called(evidence: Evidence, episode: Episode) -> str:
@@ -98,16 +94,17 @@ def _growth_called(evidence: Evidence, episode: Episode) -> str:
 
 
 def _growth_measured(evidence: Evidence, episode: Episode) -> str:
-    start, new = episode.start, evidence.new
+    start, burden, new = episode.start, evidence.burden, evidence.new
     if new.present - start.new.present:
         return "there is another new lesion" if start.new.present else "there is a new lesion too"
     if evidence.target == PD and start.target != PD:
         return "the targets have now progressed too"
-    if evidence.target == PD and episode.lowest_nm is not None:
-        rise_nm = evidence.burden.total_nm - episode.lowest_nm
+    if evidence.target == PD:
+        total_nm = round(burden.scale * episode.targets.comparable_nm(burden.lesions))
+        rise_nm = total_nm - episode.targets.total_nm
         if rise_nm >= PD_RISE_NM:
             return f"the target sum is a further {number(rise_nm / NM_PER_MM, PD_RISE_MM)} mm up"
-    rise_nm = new.total_nm - episode.lowest_new_nm.get(new.measured, new.total_nm)
+    rise_nm = episode.new.comparable_nm(new.summed) - episode.new.total_nm
     if new.present and rise_nm >= PD_RISE_NM and (episode.by_new_lesions or new.sum_progressed):
         return f"the new lesions' sum is a further {number(rise_nm / NM_PER_MM, PD_RISE_MM)} mm up"
     return ""

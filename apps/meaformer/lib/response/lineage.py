@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -39,6 +39,10 @@ class Counted(NamedTuple):
     @property
     def seen(self) -> bool:
         return self.state not in _UNSEEN
+
+
+def roots_of(lesions: Iterable[Counted]) -> frozenset[str]:
+    return frozenset(root for lesion in lesions for root in lesion.roots)
 
 
 @lru_cache(maxsize=1024)

@@ -5,7 +5,8 @@ from typing import NamedTuple
 
 from meaformer.lib.response.codes import CR, NE, NON_CR, PD
 from meaformer.lib.response.history import State
-from meaformer.lib.response.lineage import Counted
+from meaformer.lib.response.lineage import Counted, roots_of
+from meaformer.lib.response.nadir import Nadir
 from meaformer.lib.response.targets import has_progressed, sum_nm
 from meaformer.lib.response.words import names
 
@@ -37,7 +38,7 @@ def judge_non_targets(lesions: Sequence[Counted], after_cr: bool) -> NonTargets:
         code, words = NON_CR, f"Still present: non-target {_names(seen)}."
     else:
         code, words = CR, "All non-targets are gone."
-    return NonTargets(code, words, bool(growing), _roots(seen), _roots(growing or back))
+    return NonTargets(code, words, bool(growing), roots_of(seen), roots_of(growing or back))
 
 
 class NewLesions(NamedTuple):
@@ -53,17 +54,21 @@ class NewLesions(NamedTuple):
     equivocal: bool = False
     growing: bool = False
     """Whether the reader called progression in one."""
-    measured: frozenset[str] = frozenset()
-    total_nm: int = 0
-    """The sum of `measured`, comparable only with other sums of the same lesions."""
+    summed: Sequence[Counted] = ()
+    """All of them, but with no size for an equivocal one."""
     sum_progressed: bool = False
+
+    @property
+    def total_nm(self) -> int | None:
+        measured = any(lesion.diameter_mm is not None for lesion in self.summed)
+        return sum_nm(self.summed) if measured else None
 
 
 class NewLesionCourse:
     def __init__(self) -> None:
         self._first_seen: dict[str, int] = {}
         self._unequivocal: frozenset[str] = frozenset()
-        self._nadirs_nm: dict[frozenset[str], int] = {}
+        self._nadir = Nadir()
 
     def advance(self, lesions: Sequence[Counted], visit: int) -> NewLesions:
         if not lesions:
@@ -71,21 +76,21 @@ class NewLesionCourse:
             return NewLesions()
         before = self._unequivocal
         left = [lesion for lesion in lesions if lesion.state is not State.ABSENT]
-        for root in _roots(lesions) - _roots(left):
+        for root in roots_of(lesions) - roots_of(left):
             self._first_seen.pop(root, None)
-        for root in _roots([lesion for lesion in left if lesion.seen]):
+        for root in roots_of([lesion for lesion in left if lesion.seen]):
             self._first_seen.setdefault(root, visit)
         sure = [
             lesion
             for lesion in left
             if lesion.roots & before or lesion.state not in (None, State.EQUIVOCAL)
         ]
-        self._unequivocal = present = _roots(sure)
+        self._unequivocal = present = roots_of(sure)
         fresh = present - before
-        measured = [lesion for lesion in lesions if lesion.diameter_mm is not None]
-        measured = [lesion for lesion in measured if lesion.state is not State.EQUIVOCAL]
-        total_nm, roots = sum_nm(measured), _roots(measured)
-        nadir_nm = self._nadirs_nm[roots] = min(total_nm, self._nadirs_nm.get(roots, total_nm))
+        summed = [
+            x._replace(diameter_mm=None) if x.state is State.EQUIVOCAL else x for x in lesions
+        ]
+        nadir, self._nadir = self._nadir, self._nadir.after(summed)
         doubtful = [lesion for lesion in left if not lesion.roots & present]
         small_nodes = [
             lesion for lesion in lesions if lesion.state is State.ABSENT and lesion.diameter_mm
@@ -108,15 +113,10 @@ class NewLesionCourse:
             any(lesion.seen for lesion in sure),
             any(lesion.seen for lesion in doubtful),
             any(lesion.state is State.PROGRESSION for lesion in sure),
-            roots,
-            total_nm,
-            bool(present) and has_progressed(total_nm, nadir_nm),
+            summed,
+            bool(present) and has_progressed(nadir.comparable_nm(summed), nadir.total_nm),
         )
 
 
 def _names(lesions: Sequence[Counted]) -> str:
     return names(lesion.lesion for lesion in lesions)
-
-
-def _roots(lesions: Sequence[Counted]) -> frozenset[str]:
-    return frozenset(root for lesion in lesions for root in lesion.roots)

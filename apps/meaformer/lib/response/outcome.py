@@ -39,7 +39,9 @@ class Outcome:
 
 def best_response(responses: Sequence[Response], protocol: Protocol | None = None) -> Outcome:
     protocol, baseline = protocol or Protocol(), responses[0]
-    end = next((n for n, r in enumerate(responses) if r.overall in (PD, ICPD)), None)
+    # A lesion confirmed after the first PD may have been sighted before it.
+    progressed = (n for n, response in enumerate(responses) if response.overall in (PD, ICPD))
+    end = min(progressed, key=lambda n: responses[n].onset or n, default=None)
     onset = None if end is None else responses[end].onset
     visits: list[tuple[str, When | None]] = []
     confirmed = set()
@@ -47,6 +49,7 @@ def best_response(responses: Sequence[Response], protocol: Protocol | None = Non
         visits.append((plain(response.overall), response.when))
         confirmed |= {code for code, run in ((CR, (CR,)), (PR, (CR, PR))) if confirms(visits, run)}
     seen = {code for code, _ in visits}
+    last_evaluable = next((code for code, _ in reversed(visits) if code != NE), NE)
     lasting = {code for code, when in visits if lasts(protocol.stable_days, baseline.when, when)}
     responded = confirmed if protocol.confirm else seen
     held = f"{protocol.stable_days} days or more after baseline"
@@ -59,7 +62,7 @@ def best_response(responses: Sequence[Response], protocol: Protocol | None = Non
         reason = f"No progression {held}."
         if seen & {CR, PR}:
             reason = f"The response was not confirmed. {reason}"
-    elif end is not None or PD in seen:
+    elif end is not None or last_evaluable == PD:
         best, reason = PD, f"Progression, with no response and no stable disease {held}."
     else:
         best, reason = NE, f"No response, and no evaluable visit {held}."

@@ -3,14 +3,14 @@
 import datetime
 import math
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Mapping
 from pathlib import Path
 from typing import TypeVar
 
 from meaformer.lib.core.errors import InputError
 from meaformer.lib.core.evolution import Kind
-from meaformer.lib.io.spellings import NO_VALUE, YES_OR_NO
+from meaformer.lib.io.spellings import NO_VALUE, YES_OR_NO, as_it_looks
 from meaformer.lib.io.tables import SPELLED_TWICE, Table, read_table
 from meaformer.lib.response.history import History, Read, State, Timepoint, When
 
@@ -41,12 +41,8 @@ def read_histories(path: str | Path) -> list[History]:
     if (again := table.respelled("patient")).any():
         raise table.error(again.idxmax(), SPELLED_TWICE)
     kinds = choices(table, "kind", {kind.value: kind for kind in Kind})
-    if "state" not in table.given:
-        unmeasured = zip(frame.index, kinds, table.numbers("diameter_mm").isna(), strict=True)
-        for line in (line for line, kind, empty in unmeasured if empty and kind is Kind.NEW):
-            raise table.error(line, "this new lesion needs a state, but no column is named state.")
-    if Kind.NON_TARGET in kinds:
-        table.check_not_misnamed("state", "state", "status")
+    if "state" not in table.given and {Kind.NON_TARGET, Kind.NEW} & set(kinds):
+        _check_no_state_is_lost(table, kinds)
     parents = {text: _parents(text) for text in frame["parents"].unique()}
     reads = map(
         Read,
@@ -69,8 +65,9 @@ def read_histories(path: str | Path) -> list[History]:
         if thickness_mm:
             thickest_mm[patient, date] = max(thickness_mm, thickest_mm.get((patient, date), 0))
     for patient, by_date in visits.items():
-        lesions = {read.lesion for reads in by_date.values() for read in reads}
+        lesions = {read.lesion: read.line for reads in by_date.values() for read in reads}
         check_size(table, patient, len(by_date), len(lesions))
+        _check_spellings(table, lesions)
     return [
         History(
             patient,
@@ -81,6 +78,27 @@ def read_histories(path: str | Path) -> list[History]:
         )
         for patient, by_date in sorted(visits.items())
     ]
+
+
+def _check_no_state_is_lost(table: Table, kinds: list[Kind | None]) -> None:
+    unmeasured = zip(table.frame.index, kinds, table.numbers("diameter_mm").isna(), strict=True)
+    for line in (line for line, kind, empty in unmeasured if empty and kind is Kind.NEW):
+        raise table.error(line, "this new lesion needs a state, but no column is named state.")
+    table.check_not_misnamed("state", "state", "status")
+    if others := [name for name, count in Counter(table.unread).items() if name and count == 1]:
+        frame, states = read_table(table.path, ("lesion",), others).frame, set(map(_bare, State))
+        for name in (name for name in others if states & set(map(_bare, frame[name].unique()))):
+            table.check_not_misnamed("state", *name.split("_"))
+
+
+def _check_spellings(table: Table, lines: Mapping[str, int]) -> None:
+    """Typed in another way, a new lesion would count as a further one."""
+    first: dict[str, str] = {}
+    for name, line in lines.items():
+        if (other := first.setdefault(as_it_looks(name), name)) != name:
+            raise table.error(
+                line, f"{name} is also spelled {other}. Spell each lesion in one way."
+            )
 
 
 def check_size(table: Table, patient: str, visits: int, lesions: int) -> None:

@@ -106,8 +106,8 @@ def _identities(patient: Assessed) -> _Records:
     for visit, lesion, link, test in _linked(patient):
         if test:
             site = lesion.organ
-            if lesion.node and not names_node(site):
-                site = f"{site} lymph node".strip()
+            if lesion.node != names_node(site):  # SDTM tells a node by its location alone.
+                site = f"{site} lymph node".strip() if lesion.node else ""
             record = {"SPID": lesion.lesion, "LNKID": link, "TESTCD": test, "LOC": site.upper()}
             yield visit, record | {"STRESC": lesion.kind.upper()}
 

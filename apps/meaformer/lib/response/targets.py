@@ -45,6 +45,9 @@ class Burden(NamedTuple):
     """Whether a target other than a node remains."""
     largest_node_mm: float
     remaining: int
+    lesions: Sequence[Counted]
+    scale: float = 1
+    """How much larger than `lesions` they are imagined, to see what noise could do."""
 
     @classmethod
     def of(cls, targets: Sequence[Counted]) -> "Burden":
@@ -55,6 +58,7 @@ class Burden(NamedTuple):
             any(not target.node for target in left),
             max((target.diameter_mm or 0 for target in left if target.node), default=0),
             len(left),
+            targets,
         )
 
     @property
@@ -63,7 +67,7 @@ class Burden(NamedTuple):
 
     def scaled(self, sum_by: float, node_by: float) -> "Burden":
         total_nm, node_mm = round(self.total_nm * sum_by), self.largest_node_mm * node_by
-        return Burden(total_nm, self.missing, self.has_mass, node_mm, self.remaining)
+        return self._replace(total_nm=total_nm, largest_node_mm=node_mm, scale=sum_by)
 
 
 class TargetCourse:
