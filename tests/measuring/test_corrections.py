@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+from scipy import ndimage
 
 from meaformer import Geometry, InputError, Volume
 
@@ -75,6 +76,20 @@ def test_corrections_that_already_hold_change_nothing(measurer, visit, liver):
     (i, j, k), before = liver
     lesion = measurer.measure(visit.volume, (i, j, k), [(i + 1, j, k + 1)], [(i, j + 40, k)])
     assert (lesion.mask() == before).all()
+
+
+def test_nor_do_they_at_the_masks_very_edge(measurer, visit, liver):
+    (i, j, k), before = liver
+    long_mm = measurer.measure(visit.volume, (i, j, k)).long_axis_mm
+    rims = {
+        "include": before & ~ndimage.binary_erosion(before),
+        "exclude": ndimage.binary_dilation(before) & ~before,
+    }
+    for name, rim in rims.items():
+        points = np.random.default_rng(0).choice(np.argwhere(rim)[:, ::-1], 200)
+        lesion = measurer.measure(visit.volume, (i, j, k), **{name: points})
+        assert (lesion.mask() == before).all()
+        assert lesion.long_axis_mm == long_mm
 
 
 def test_a_point_in_another_part_of_the_body_is_not_included(measurer, visit, liver):

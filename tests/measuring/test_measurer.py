@@ -104,6 +104,16 @@ def test_one_slice_alone_says_so(measurer, visit):
     assert lesion.flags == (Flag.SINGLE_SLICE,)
 
 
+def test_a_box_with_depth_bounds_the_mask(measurer, visit):
+    truth = visit.lesions["liver-shrinks"].region
+    low = np.array(truth.corner_kji[::-1])
+    high = low + truth.voxels.shape[::-1] - [1, 1, 5]
+    found = measurer.measure(visit.volume, box=[low, high]).region
+    assert found.box[0].stop == high[2] + 1
+    assert found.within(low[::-1], (high - low + 1)[::-1]).sum() == found.voxels.sum()
+    assert dice(found, truth) > 0.7
+
+
 def test_a_box_or_a_line_stands_for_the_click(measurer, visit):
     truth = visit.lesions["liver-shrinks"]
     slices, rows, columns = truth.region.box

@@ -77,6 +77,16 @@ def test_only_weights_that_were_never_live_are_dropped(
     assert kept == [True, True, False, True]
 
 
+def test_no_weights_go_with_a_lost_live_json(registry, other_model, tmp_path, monkeypatch):
+    monkeypatch.setattr(registry_module, "UNUSED_WEIGHTS_KEPT", 1)
+    registry.add(other_model, {"outcome": "promoted"})
+    registry.use(other_model.version)
+    (registry.folder / "live.json").unlink()
+    registry.start_with(Checkpoint.open(), chosen=False)
+    registry.add(shifted_model(tmp_path / "2", 2), {"outcome": "refused"})
+    assert registry.checkpoint(other_model.version)
+
+
 def test_a_missing_pinned_model_or_a_newer_format_is_refused(registry, tmp_path):
     with pytest.raises(InputError, match="compact-gone is missing"):
         Measurers(None, "cpu", tmp_path).get("compact-gone")

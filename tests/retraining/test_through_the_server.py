@@ -7,6 +7,7 @@ import psutil
 
 from meaformer import Measurer
 from meaformer.lib.network.checkpoint import Checkpoint
+from meaformer.server.remeasuring import KEPT
 from tests.server.harness import running_server, wait_for
 
 UPDATES = 70
@@ -132,7 +133,8 @@ def test_a_patient_keeps_their_model_until_all_visits_are_remeasured(
         assert reply.json() == {"version": other_model.version, "remeasured": 1, "kept": 1}
         [again] = saved(first)["lesions"]
         assert (again["model_version"], again["origin"]) == (other_model.version, "proposed")
-        assert saved(second)["lesions"][0] == edited | {"model_version": None}
+        [kept] = saved(second)["lesions"]
+        assert kept == edited | {"model_version": None, "note": f"{edited['note']} {KEPT}"}
         assert click(server, second)["model_version"] == other_model.version
 
 
@@ -146,11 +148,21 @@ def test_a_second_model_cannot_be_saved_into_a_patients_visits(
         linked = {"name": "l.nii.gz", "baseline": first.name}
         reply = server.save(second.name, outline(server, second), **linked)
         assert (reply.status_code, "with this baseline" in reply.text) == (409, True)
+        i, j, k = second.click
+        corrected = outline(server, second, background=[[i + 2, j, k]])
+        assert server.save(second.name, corrected, **linked).status_code == 409
+
+        named = {"params": {"image": first.name}, "data": {"info": '{"PatientID": "P"}'}}
+        assert server.request("PUT", "/datastore/image/info", **named).status_code == 409
+        describe(server, second.name, PatientID="P")
         again = outline(server, second, baseline=first.name)
-        assert server.save(second.name, again, **linked).status_code == 200
+        [lesion] = server.save(second.name, again, **linked).json()["lesions"]
+        assert lesion["model_version"] == Checkpoint.open().version
+        reply = server.request("POST", "/models/remeasure", params={"image": second.name})
+        assert reply.json()["remeasured"] == 2
 
 
-def test_remeasuring_keeps_corrections_and_uses_a_drawn_line(
+def test_remeasuring_repeats_the_readers_corrections_and_line(
     scans, studies, other_model, tmp_path, cli
 ):
     corrected, lined = scans[:2]
@@ -161,13 +173,16 @@ def test_remeasuring_keeps_corrections_and_uses_a_drawn_line(
 
     with running_server(studies, tmp_path / "workspace") as server:
         i, j, k = corrected.click
-        accept(server, corrected, background=[[i + 2, j, k]])
+        taken_out = [[i + 2, j, k]]
+        accept(server, corrected, background=taken_out)
         i, j, k = lined.click
         ends = [[i - 14, j, k], [i + 14, j, k]]
         accept(server, lined, foreground=ends, line=True)
         cli("models", "use", other_model.folder, "--workspace", tmp_path / "workspace")
-        assert remeasured(corrected)[0]["origin"] == "edited"
-        expected = Measurer(other_model.folder).measure(lined.volume, line=ends)
+        newer = Measurer(other_model.folder)
+        expected = newer.measure(corrected.volume, corrected.click, exclude=taken_out)
+        assert remeasured(corrected)[0]["long_axis_mm"] == round(expected.long_axis_mm, 2)
+        expected = newer.measure(lined.volume, line=ends)
         assert remeasured(lined)[0]["long_axis_mm"] == round(expected.long_axis_mm, 2)
 
 
@@ -186,6 +201,12 @@ def test_scoring_lets_the_strategy_choose_and_the_worker_ends_with_the_server(
         chosen = [client.next_sample("uncertainty", {}) for _ in range(4)]
         assert {one["id"] for one in chosen} == {"unread", *(scan.name for scan in scans[-3:])}
         assert chosen[0]["uncertainty"] == max(one["uncertainty"] for one in chosen) > 0
+
+        describe(server, "unread", clicks=[scans[0].click])
+        assert (
+            server.request("POST", "/scoring/uncertainty?run_sync=true").json()["result"]["scored"]
+            == 1
+        )
 
         client.train_start("meaformer", {})
         worker = worker_of(server)

@@ -189,6 +189,8 @@ def test_a_stock_datastores_labels_are_read_and_a_replaced_scan_gets_none(files,
     write_mask(files.folder / f"labels/final/{case.id}.nii.gz", labels, geometry)
     assert np.array_equal(saved_labels(files.server, case.id, tmp_path), labels)
     assert not any("labels" in x for x in files.server.client(tmp_path).datastore()["objects"])
+    assert files.server.request("DELETE", f"/datastore/label?id={case.id}&tag=final").ok
+    refused(files.server.get("/datastore/label", label=case.id), 404, "no such label")
     assert files.server.save(case.id, labels).ok
     write_image(type(case.volume)(patient.visits[1].volume.hu, geometry), case.path)
     refused(files.server.get("/datastore/label", label=case.id), 409, "has changed")

@@ -1,5 +1,7 @@
 """A restart of the server, or a new model, in the middle of a read."""
 
+import pytest
+
 from tests.server.cases import dicom_case, promote, refused, voxels
 from tests.server.harness import running_server
 from tests.viewer.panel import Panel
@@ -51,3 +53,21 @@ def test_a_promotion_never_puts_two_models_in_one_visit(patient, measurer, tmp_p
         first = outline(server, case, "lung-grows", tmp_path)
         saved = server.save(case.id, first + 2 * second).json()
         assert {lesion["model_version"] for lesion in saved["lesions"]} == {"compact-newer"}
+
+
+def test_remeasuring_repeats_a_correction_made_in_the_panel(tmp_path):
+    (study,) = write_studies(tmp_path / "ct", "PANEL", visits=1)
+    with running_server(tmp_path / "ct", tmp_path / "workspace") as server:
+        panel = Panel(server, study)
+        name = panel.prompt(study.point("liver-shrinks"))
+        whole = panel.lesion(name)
+        rim_mm = 0.85 * whole.measurement.long_axis.ends_mm[0] + 0.15 * whole.center_mm
+        panel.prompt(rim_mm, tool="exclude", id=name)
+        corrected = panel.lesion(name)
+        panel.save()
+        promote(server, "compact-newer")
+        assert server.request("POST", "/models/remeasure", params={"image": study.image}).ok
+        again = Panel(server, study).lesion(name)
+    assert again.model_version == "compact-newer"
+    assert again.volume_mm3 == pytest.approx(corrected.volume_mm3, rel=0.001)
+    assert again.volume_mm3 < 0.99 * whole.volume_mm3

@@ -9,7 +9,7 @@ from meaformer.infers.axes import with_markups
 from meaformer.infers.task import Answer, lesions_by_label
 from meaformer.lib.core.evolution import Finding, Status, Visit
 from meaformer.lib.core.geometry import Geometry
-from meaformer.lib.core.lesion import Flag
+from meaformer.lib.core.lesion import Flag, Lesion
 from meaformer.lib.core.region import Region, union
 from meaformer.lib.measuring.masks import measure_region
 from meaformer.lib.store.offers import Offer
@@ -81,6 +81,21 @@ def test_an_answer_that_another_label_partly_hides_is_still_the_models():
         for first in (bar(2, 18), bar(2, 17))
     ]
     assert origins == [Origin.ACCEPTED, Origin.EDITED]
+
+
+def test_the_models_slices_saved_together_are_still_its_own_and_keep_their_doubt():
+    def answer(k, **doubt):
+        lesion = measure_region(Region(GRID, (k, 10, 2), np.ones((1, 8, 12), bool)))
+        return Offer(Lesion(lesion.region, replace(lesion.measurement, **doubt), "m"), {})
+
+    offers = [answer(2), answer(3, confidence=0.4, flags=(Flag.NEEDS_REVIEW,)), answer(4)]
+    found, widened = (
+        read_from_labels(Visit("b", None, 2, ()), {1: x}, {}, own=[], earlier=[], offers=offers)
+        for x in (bar(2), bar(2, 13))
+    )
+    lesion = found.measured[0].lesion
+    assert (lesion.confidence, lesion.flags) == (0.4, (Flag.NEEDS_REVIEW,))
+    assert [x.provenance["L1"].origin for x in (found, widened)] == ["accepted", "edited"]
 
 
 def test_a_doubtful_lesion_is_named_in_the_reply_and_on_its_axes():

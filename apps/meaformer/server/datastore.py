@@ -26,6 +26,7 @@ from meaformer.server.stock_reads import read_from_labels
 from meaformer.server.studies.files import suffix_of
 from meaformer.server.studies.images import ImageInfo
 from meaformer.server.studies.uploads import check_same, read_upload
+from meaformer.trainers.plans import SCORE_NOTES
 
 # Decoding a label takes a byte for each voxel of its image.
 MAX_DECODES_AT_ONCE = 4
@@ -124,8 +125,16 @@ class SiteDatastore(Datastore):
         return self._store.note(f"image:{image_id}") | _described(info)
 
     def update_image_info(self, image_id: str, info: dict[str, Any]) -> None:
-        self._site.image(image_id)
+        now, saved = self._site.image(image_id), self._store.latest(image_id)
+        patient = str(info.get("PatientID", now.patient) or "")
+        if now.file and saved and patient not in (now.patient, saved.scan.patient):
+            raise ConflictError(
+                "The image was saved under another patient, whose model and visits it keeps. "
+                "Fetch its label and withdraw it, set PatientID, and save the label again."
+            )
         self._store.update_note(f"image:{image_id}", _checked_info(info))
+        if "clicks" in info and self._store.note(SCORE_NOTES + image_id):
+            self._store.update_note(SCORE_NOTES + image_id, {"model": None})
 
     def add_image(self, image_id: str, image_filename: str, image_info: dict[str, Any]) -> str:
         volume, info = read_upload(Path(image_filename)), _checked_info(image_info)
@@ -200,9 +209,12 @@ class SiteDatastore(Datastore):
         return site.save(dataclasses.replace(read, reader=given.reader or ""), tag=tag)
 
     def remove_label(self, label_id: str, label_tag: str, reader: str = "") -> None:
-        if not self._store.latest(label_id, label_tag):
+        if self._store.latest(label_id, label_tag):
+            self._store.withdraw(label_id, reader, label_tag)
+        elif label_id in self._labelled(label_tag):
+            self._site.withdraw_imported(label_id, reader)
+        else:
             raise _no_label(label_tag)
-        self._store.withdraw(label_id, reader, label_tag)
 
     def get_dataset_archive(self, limit_cases: int | None) -> str:
         raise InputError("The server does not copy out all its scans at once. Fetch them by id.")

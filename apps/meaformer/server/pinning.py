@@ -1,6 +1,6 @@
 """One model for all of a patient's visits, since a change of model can pass for growth."""
 
-from meaformer.lib.store.reads import UNEDITED, ConflictError, Read
+from meaformer.lib.store.reads import ConflictError, Read
 from meaformer.server.site import Site
 
 
@@ -21,8 +21,4 @@ def check_one_model(site: Site, read: Read, refusal: type[Exception] = ConflictE
 
 
 def _models(read: Read) -> dict[str, str]:
-    return {
-        x.description.name or x.id: x.lesion.model_version
-        for x in read.visit.findings
-        if x.lesion and x.lesion.model_version and read.provenance[x.id].origin in UNEDITED
-    }
+    return {x.description.name or x.id: model for x in read.measured if (model := read.model_of(x))}

@@ -12,23 +12,22 @@ from meaformer.lib.core.lesion import Flag
 from meaformer.lib.evaluation.measuring import dice
 from meaformer.lib.measuring.measurer import Measurer
 from meaformer.lib.response.lineage import is_node
-from meaformer.lib.store.reads import FINAL, Origin, Provenance, SavedRead
+from meaformer.lib.store.reads import FINAL, UNEDITED, Origin, Provenance, SavedRead, Version
 from meaformer.server.errors import NotFoundError
 from meaformer.server.site import Site
-from meaformer.server.site_labels import JUDGING
 
 SAME_LESION_DICE = 0.3
+KEPT = "Edited from an older model's outline, and not remeasured: compare it with the other visits."
 
 
 def remeasure(site: Site, image: str) -> dict[str, Any]:
     """Save a new version of each of the visits of this image's patient.
 
-    Nothing is saved unless every lesion is found again. What a reader edited or drew is kept.
+    Nothing is saved unless every lesion is found again. What a reader did by hand is kept.
     """
     own = site.store.latest(image)
     patient = own.scan.patient if own else site.image(image).patient
-    versions = [x for x in site.store.current(patient) if x.tag == FINAL] if patient else []
-    if not versions:
+    if not (versions := _saves_of(site, patient)):
         raise NotFoundError("Nothing is saved for this patient, so the live model measures them.")
     measurer = site.measurers.get()
     # Each visit's response is worked out from the saves before it.
@@ -43,6 +42,16 @@ def remeasure(site: Site, image: str) -> dict[str, Any]:
     return {"version": measurer.version, "remeasured": remeasured, "kept": kept}
 
 
+def _saves_of(site: Site, patient: str) -> list[Version]:
+    """With those of any plain file that names no patient, but was linked to one of theirs."""
+    saves = {x.image: x for x in site.store.current() if x.tag == FINAL}
+    links = [{x.patient, saves[x.prior].patient} for x in saves.values() if x.prior in saves]
+    names = {patient}
+    while more := {name for link in links if link & names for name in link} - names:
+        names |= more
+    return [x for x in saves.values() if x.patient in names]
+
+
 def _again(site: Site, measurer: Measurer, saved: SavedRead) -> tuple[SavedRead, int | None]:
     """The read by the new model, and how many lesions that measured; None if it already was."""
     read, count = saved.read, 0
@@ -51,14 +60,17 @@ def _again(site: Site, measurer: Measurer, saved: SavedRead) -> tuple[SavedRead,
     old = [x for x in read.measured if x.lesion and x.lesion.model_version not in up_to_date]
     for finding in old:
         assert finding.lesion
-        if provenance[finding.id].origin in JUDGING:
+        source = provenance[finding.id]
+        drawn = _as_drawn(source, saved.scan.geometry)
+        is_repeatable = source.origin in UNEDITED or drawn.keys() & {"include", "exclude"}
+        if not (read.model_of(finding) and is_repeatable):
             # From now on it is the reader's alone, and pins the patient to no model.
-            findings[finding.id] = replace(
-                finding, lesion=replace(finding.lesion, model_version=None)
-            )
+            own = replace(finding.lesion, model_version=None)
+            note = " ".join(filter(None, [finding.note, KEPT]))
+            findings[finding.id] = replace(finding, lesion=own, note=note)
         else:
-            findings[finding.id] = _measured(site, measurer, saved, finding)
-            provenance[finding.id] = replace(provenance[finding.id], origin=Origin.PROPOSED)
+            findings[finding.id] = _measured(site, measurer, saved, finding, drawn)
+            provenance[finding.id] = replace(source, origin=Origin.PROPOSED)
             count += 1
     visit = replace(read.visit, findings=tuple(findings.values()))
     if count:
@@ -73,21 +85,22 @@ def _as_drawn(provenance: Provenance, geometry: Geometry) -> dict[str, Any]:
     in_mm = provenance.extra.get("prompt", {})
     points = Prompt.model_validate(provenance.extra.get("points", {}))
     given = points.pointing(geometry) | points.corrections
-    given |= {name: geometry.mm_to_ijk(in_mm[name]) for name in ("box", "line") if in_mm.get(name)}
+    given |= {name: geometry.mm_to_ijk(points_mm) for name, points_mm in in_mm.items() if points_mm}
     return given if given.keys() - {"click"} else {}
 
 
-def _measured(site: Site, measurer: Measurer, saved: SavedRead, finding: Finding) -> Finding:
+def _measured(
+    site: Site, measurer: Measurer, saved: SavedRead, finding: Finding, drawn: dict[str, Any]
+) -> Finding:
     old, said, volume = finding.lesion, finding.description, site.volume(saved.version.image)
     assert old
     try:
-        drawn = _as_drawn(saved.read.provenance[finding.id], volume.geometry)
         new = measurer.measure(
             volume,
             **drawn or {"click": click_in(old.region)},
             node=is_node(said.node, said.organ),
             single_slice=Flag.SINGLE_SLICE in old.flags,
-            expected_mm=old.long_axis_mm,
+            expected_mm=None if drawn else old.long_axis_mm,
         )
     except InputError:
         new = None

@@ -73,7 +73,11 @@ class Site:
     def pinned_version(self, image: str, prior: str | None) -> str | None:
         try:
             prior = prior or self.offers.prior_of(image)
-            return self.store.model_version(self._patient(image, prior))
+            version = self.store.model_version(self._patient(image, prior))
+            # A plain file may name its patient where its baseline does not.
+            return version or (
+                self.store.model_version(self._patient(prior, None)) if prior else None
+            )
         except NotFoundError:  # A session's image is in no library.
             return None
 
@@ -106,6 +110,11 @@ class Site:
             version = self.store.versions(image)[saved.version.number - 1]
             saved = dataclasses.replace(saved, version=version)
         return saved
+
+    def withdraw_imported(self, image: str, reader: str) -> None:
+        """Other tools' labels stay where they are, and no longer count here."""
+        empty = Read(self.blank_visit(image), {}, reader=reader)
+        self.store.save(empty, self._scan(image), withdrawn=True)
 
     def latest(self, image: str, tag: str = FINAL) -> SavedRead | None:
         """The newest save, on the image as it is now."""

@@ -14,7 +14,7 @@ from scipy import ndimage
 from meaformer.infers.click import Prompt
 from meaformer.infers.task import LABELS
 from meaformer.lib.core.evolution import Description, Finding, Link, Status, Visit
-from meaformer.lib.core.lesion import Lesion
+from meaformer.lib.core.lesion import Flag, Lesion, Measurement
 from meaformer.lib.core.pieces import pieces
 from meaformer.lib.core.region import Region, union
 from meaformer.lib.measuring.masks import measure_region
@@ -161,18 +161,36 @@ def _as_outlined(
     answers = [one.lesion for one in near if not Prompt.model_validate(one.prompt).corrections]
     answers += [lesion for lesion, (_, source) in outlined if source.origin in UNEDITED]
     unedited = any(_shows_as(answer.region, region, others) for answer in answers)
-    origin = Origin.ACCEPTED if unedited else Origin.EDITED if version else Origin.DRAWN
+    joined = [] if unedited else _joined_answers(answers, region, others)
+    origin = Origin.ACCEPTED if unedited or joined else Origin.EDITED if version else Origin.DRAWN
     if same and bool(description.node) == bool(prompt.get("node")):
         lesion = same[0].lesion
     else:
         lesion = measure_region(region, node=bool(description.node))
-        lesion = dataclasses.replace(lesion, model_version=version)
+        lesion = Lesion(region, _with_doubt_of(joined, lesion.measurement), version)
         if ndimage.label(region.voxels, np.ones((3, 3, 3)))[1] > 1:
             note = (
                 "The label has separate parts. The longest is measured, and all are in the volume."
             )
     finding = Finding(finding.id, Status.MEASURED, lesion.center_mm, lesion, description, note=note)
     return finding, Provenance(origin, extra={"points": prompt} if prompt else {})
+
+
+def _joined_answers(
+    answers: Sequence[Lesion], label: Region, others: Sequence[Region]
+) -> list[Lesion]:
+    """The answers that together are the label, as those of the 2D model are, slice by slice."""
+    held = [
+        x for x in answers if x.region.shared_voxels(label) == np.count_nonzero(x.region.voxels)
+    ]
+    return held if held and _shows_as(union([x.region for x in held]), label, others) else []
+
+
+def _with_doubt_of(answers: Sequence[Lesion], measurement: Measurement) -> Measurement:
+    confidence = min((answer.confidence for answer in answers), default=measurement.confidence)
+    doubted = any(Flag.NEEDS_REVIEW in answer.flags for answer in answers)
+    flags = (*[Flag.NEEDS_REVIEW] * doubted, *measurement.flags)
+    return dataclasses.replace(measurement, confidence=confidence, flags=flags)
 
 
 def _shows_as(answer: Region, label: Region, others: Sequence[Region]) -> bool:

@@ -58,7 +58,8 @@ class Retraining:
     def _plan(self, updates: int) -> Plan:
         """The unfinished plan, if it is still wanted, or else a new one."""
         started_at, live = plans.now(), self._registry.live
-        assert live
+        if not live:
+            raise InputError("No model is live. Choose one with `meaformer models use`.")
         images = self._labels.images()
         self._images = {image.image: image for image in images}
         if note := self._store.note(PLAN_NOTE):

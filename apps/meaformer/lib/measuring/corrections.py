@@ -14,15 +14,23 @@ from meaformer.lib.measuring.stack import Stack
 FURTHEST_INCLUDE_MM = 150
 
 
-def correct(scan: Scan, stack: Stack, clicked: int, prompt: Prompt, slices: range) -> Stack:
-    """The stack with every correction that it does not already obey. Only `slices` may change."""
+def correct(
+    scan: Scan, stack: Stack, shown: Region, clicked: int, prompt: Prompt, slices: range
+) -> Stack:
+    """The stack with every correction that it does not already obey. Only `slices` may change.
+
+    `shown` is the stack as voxels, which at its edge may obey where the outline does not.
+    """
     # SciPy takes a tenth of a second to import, which a first click need not wait for.
     from meaformer.lib.measuring.mistakes import Mistake
 
+    first = stack
     for adding, points in ((True, prompt.include), (False, prompt.exclude)):
         for point in np.rint(points):
             k = int(point[2])
             if (k in stack and stack[k].holds(point[:2])) == adding:
+                continue
+            if stack.get(k) is first.get(k) and shown.contains_ijk(point) == adding:
                 continue
             way_mm = _way_to_outline_mm(scan, stack, point)
             if way_mm > FURTHEST_INCLUDE_MM and adding:

@@ -20,7 +20,7 @@ from meaformer.lib.measuring.masks import axes_to_mm, extent_flags
 from meaformer.lib.measuring.outline import Outline
 from meaformer.lib.measuring.runtimes import open_runtime
 from meaformer.lib.measuring.scan import Scan
-from meaformer.lib.measuring.stack import Stack, follow, refine, to_region
+from meaformer.lib.measuring.stack import Stack, cut_to_box, follow, refine, to_region
 from meaformer.lib.measuring.two_steps import Reading, locate, outline_once, read_slice, settle
 from meaformer.lib.network.checkpoint import Checkpoint
 
@@ -100,12 +100,17 @@ class Measurer:
         if single_slice:
             prompt = prompt.on_slice(k)
         stack = {k: clicked.outline} if single_slice else follow(scan, k, clicked.outline)
+        bounded = _is_solid(scan, prompt.box)
+        if bounded:
+            stack = cut_to_box(stack, prompt.box) | {k: clicked.outline}
         reading = _read_widest_slice(scan, stack, clicked, node)
+        if bounded and (cut := cut_to_box({reading.k: reading.outline}, prompt.box)):
+            reading = replace(reading, outline=cut[reading.k])
         stack[reading.k] = reading.outline
         region = uncorrected = to_region(scan, stack)
         if len(prompt.include) or len(prompt.exclude):
             slices = range(k, k + 1) if single_slice else range(len(scan.hu))
-            stack = correct(scan, stack, k, prompt, slices)
+            stack = correct(scan, stack, uncorrected, k, prompt, slices)
             region = obeying(to_region(scan, stack), uncorrected, prompt)
             widest = _widest(stack, node)
             if stack[widest] is not reading.outline:
@@ -151,6 +156,14 @@ def _read_prompted_slice(
     if not len(drawn) and (settled := settle(scan, k, rough)).outline.holds(point_ij):
         return box_ij, settled
     return box_ij, read_slice(scan, k, rough, None, **hints)
+
+
+def _is_solid(scan: Scan, box_ijk: Floats) -> bool:
+    """Whether a box has the depth of a lesion, and was not merely drawn on a slice or two."""
+    if not len(box_ijk) or np.ptp(box_ijk, axis=0).min() < 2:
+        return False
+    *sides_mm, depth_mm = (np.ptp(box_ijk, axis=0) + 1) * scan.geometry.spacing_ijk_mm
+    return bool(depth_mm >= min(sides_mm) / 3)
 
 
 def _seen_unprompted(scan: Scan, reading: Reading) -> bool:

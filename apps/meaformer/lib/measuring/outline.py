@@ -103,6 +103,14 @@ class Outline:
             crop, self.crop.paste(self.logits, first_ij, step_ij, (size, size), -CERTAIN)
         )
 
+    def cut_to(self, box_ij: Floats) -> Self:
+        size = len(self.logits)
+        low, high = self.crop.from_slice(box_ij)[..., None] * size
+        centers = np.arange(size) + 0.5
+        x, y = np.minimum(centers - low, high - centers).astype(np.float32)
+        depths = np.minimum(x, y[:, None])
+        return type(self)(self.crop, np.minimum(self.logits, (CERTAIN * depths).clip(-CERTAIN)))
+
     def holds(self, point_ij: Floats) -> bool:
         x, y = np.floor(self.crop.from_slice(point_ij) * len(self.logits)).astype(int)
         return min(x, y) >= 0 and max(x, y) < len(self.logits) and bool(self.inside[y, x])

@@ -121,6 +121,14 @@ def fill_between(scan: Scan, stack: Stack) -> Stack:
     return filled
 
 
+def cut_to_box(stack: Stack, box_ijk: Floats) -> Stack:
+    """What lies in the voxels from one corner to the other."""
+    low, high = np.sort(box_ijk, axis=0) + np.array([[-0.5], [0.5]])
+    edges_ij = np.array([low[:2], high[:2]])
+    cut = {k: outline.cut_to(edges_ij) for k, outline in stack.items() if low[2] < k < high[2]}
+    return {k: outline for k, outline in cut.items() if outline.area_mm2}
+
+
 def to_region(scan: Scan, stack: Stack) -> Region:
     corners = np.vstack([outline.box_ij for outline in stack.values()])
     last_ij = np.array(scan.geometry.size_ijk[:2]) - 1

@@ -58,6 +58,15 @@ class Read:
     def measured(self) -> list[Finding]:
         return [finding for finding in self.visit.findings if finding.lesion]
 
+    def model_of(self, finding: Finding) -> str | None:
+        """The model whose answer it is. One corrected by clicks alone still has its interval."""
+        if (lesion := finding.lesion) and (
+            self.provenance[finding.id].origin in UNEDITED
+            or lesion.measurement.long_axis.interval_mm
+        ):
+            return lesion.model_version
+        return None
+
 
 @dataclass(frozen=True, eq=False)
 class Scan:

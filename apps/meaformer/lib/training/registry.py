@@ -122,7 +122,8 @@ class Registry:
     def _read(self) -> _State:
         with suppress(FileNotFoundError):
             return _State(**_read_json(self._state_path))
-        return _State()
+        # With the file lost, any of them may have been live.
+        return _State(ever_live=list(self.records()))
 
     def _locked(self) -> FileLock:
         self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
