@@ -112,6 +112,9 @@ def test_a_box_with_depth_bounds_the_mask(measurer, visit):
     assert found.box[0].stop == high[2] + 1
     assert found.within(low[::-1], (high - low + 1)[::-1]).sum() == found.voxels.sum()
     assert dice(found, truth) > 0.7
+    beyond = np.add(visit.lesions["liver-shrinks"].click_ijk, [0, 0, 1])
+    high[2] = beyond[2] - 1
+    assert dice(measurer.measure(visit.volume, beyond, box=[low, high]).region, truth) > 0.8
 
 
 def test_a_box_or_a_line_stands_for_the_click(measurer, visit):

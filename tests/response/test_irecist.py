@@ -27,6 +27,14 @@ RULES = {
         "iUPD NE iUPD",
         {"T1": [50, 100, 100, 106], "T2": [50, 50, None, 40]},
     ),
+    "nor does a merge hide any": (
+        "iUPD iCPD",
+        {"T1": [30, 40, (45, "T1", "NT")], "T2": [30, 40, 70], "NT": [P, P, "-"]},
+    ),
+    "a normal node confirms nothing": (
+        "iUPD iUPD",
+        {"T": [100] * 3, "NEW": ["-", 15, 15], "NEWLN": ["-", 4, 9]},
+    ),
     "confirmed stays": ("iUPD iCPD iCPD", {"T": [100, 120, 130, 122]}),
     "a new lesion confirms": ("iUPD iCPD", {"T": [100, 120, 120], "NEW": ["-", "-", P]}),
     "non-targets confirm": ("iUPD iCPD", {"T": [100, 120, 120], "NT": [P, P, X]}),

@@ -238,6 +238,20 @@ def test_a_fragment_that_tr_lacks_is_missing_from_the_sum(respond, tmp_path, vis
     assert rows(tmp_path / "out.csv")[-1]["overall"] == overall
 
 
+def test_an_undated_fragment_is_missing_until_tr_has_it(respond, tmp_path):
+    (tmp_path / "tu.csv").write_text(f"{ONE_TARGET}S,T01.1,TARGET,LIVER,\nS,T01.2,TARGET,LIVER,\n")
+    later = "S,2,T01.1,LDIAM,20\nS,3,T01.1,LDIAM,20\nS,3,T01.2,LDIAM,20\n"
+    respond(ITS_BASELINE + later, "--tu", tmp_path / "tu.csv")
+    assert [row["overall"] for row in rows(tmp_path / "out.csv")] == ["", "NE", "SD"]
+
+
+def test_a_nodes_long_axis_does_not_bring_it_back(respond, tmp_path):
+    (tmp_path / "tu.csv").write_text(f"{ONE_TARGET}S,NT01,NON-TARGET,LYMPH NODE,1\n")
+    later = "S,2,T01,LDIAM,0\nS,2,NT01,LPERP,6\nS,3,T01,LDIAM,0\nS,3,NT01,LDIAM,12\n"
+    respond(ITS_BASELINE + later, "--tu", tmp_path / "tu.csv")
+    assert [row["overall"] for row in rows(tmp_path / "out.csv")] == ["", "CR", "PR"]
+
+
 def test_a_reader_is_one_in_any_letter_case(respond, tmp_path):
     (tmp_path / "tu.csv").write_text(ONE_TARGET)
     sizes = "USUBJID,VISITNUM,TRLNKID,TRTESTCD,TRORRES,TREVAL\n"

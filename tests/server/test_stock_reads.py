@@ -83,7 +83,7 @@ def test_an_answer_that_another_label_partly_hides_is_still_the_models():
     assert origins == [Origin.ACCEPTED, Origin.EDITED]
 
 
-def test_the_models_slices_saved_together_are_still_its_own_and_keep_their_doubt():
+def test_the_models_slices_saved_together_keep_their_doubt():
     def answer(k, **doubt):
         lesion = measure_region(Region(GRID, (k, 10, 2), np.ones((1, 8, 12), bool)))
         return Offer(Lesion(lesion.region, replace(lesion.measurement, **doubt), "m"), {})
@@ -95,7 +95,7 @@ def test_the_models_slices_saved_together_are_still_its_own_and_keep_their_doubt
     )
     lesion = found.measured[0].lesion
     assert (lesion.confidence, lesion.flags) == (0.4, (Flag.NEEDS_REVIEW,))
-    assert [x.provenance["L1"].origin for x in (found, widened)] == ["accepted", "edited"]
+    assert widened.measured[0].lesion.flags == ()
 
 
 def test_a_doubtful_lesion_is_named_in_the_reply_and_on_its_axes():

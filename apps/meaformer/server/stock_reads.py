@@ -161,12 +161,12 @@ def _as_outlined(
     answers = [one.lesion for one in near if not Prompt.model_validate(one.prompt).corrections]
     answers += [lesion for lesion, (_, source) in outlined if source.origin in UNEDITED]
     unedited = any(_shows_as(answer.region, region, others) for answer in answers)
-    joined = [] if unedited else _joined_answers(answers, region, others)
-    origin = Origin.ACCEPTED if unedited or joined else Origin.EDITED if version else Origin.DRAWN
+    origin = Origin.ACCEPTED if unedited else Origin.EDITED if version else Origin.DRAWN
     if same and bool(description.node) == bool(prompt.get("node")):
         lesion = same[0].lesion
     else:
         lesion = measure_region(region, node=bool(description.node))
+        joined = _joined_answers(answers, region, others)
         lesion = Lesion(region, _with_doubt_of(joined, lesion.measurement), version)
         if ndimage.label(region.voxels, np.ones((3, 3, 3)))[1] > 1:
             note = (

@@ -100,7 +100,7 @@ class Measurer:
         if single_slice:
             prompt = prompt.on_slice(k)
         stack = {k: clicked.outline} if single_slice else follow(scan, k, clicked.outline)
-        bounded = _is_solid(scan, prompt.box)
+        bounded = _box_bounds(scan, prompt)
         if bounded:
             stack = cut_to_box(stack, prompt.box) | {k: clicked.outline}
         reading = _read_widest_slice(scan, stack, clicked, node)
@@ -158,12 +158,14 @@ def _read_prompted_slice(
     return box_ij, read_slice(scan, k, rough, None, **hints)
 
 
-def _is_solid(scan: Scan, box_ijk: Floats) -> bool:
-    """Whether a box has the depth of a lesion, and was not merely drawn on a slice or two."""
-    if not len(box_ijk) or np.ptp(box_ijk, axis=0).min() < 2:
+def _box_bounds(scan: Scan, prompt: Prompt) -> bool:
+    """Whether it holds the click and has a lesion's depth, unlike one drawn on a slice or two."""
+    if not len(prompt.box):
         return False
-    *sides_mm, depth_mm = (np.ptp(box_ijk, axis=0) + 1) * scan.geometry.spacing_ijk_mm
-    return bool(depth_mm >= min(sides_mm) / 3)
+    low, high = np.sort(prompt.box, axis=0)
+    *sides_mm, depth_mm = (high - low + 1) * scan.geometry.spacing_ijk_mm
+    holds_click = (prompt.click == prompt.click.clip(low, high)).all()
+    return bool(holds_click and min(high - low) >= 2 and depth_mm >= min(sides_mm) / 3)
 
 
 def _seen_unprompted(scan: Scan, reading: Reading) -> bool:

@@ -16,7 +16,7 @@ class Nadir(NamedTuple):
 
     def comparable_nm(self, lesions: Sequence[Counted]) -> int:
         """Their sum at its least: one that was not measured counts nothing."""
-        return sum_nm(lesion for lesion in lesions if lesion.roots <= self.roots)
+        return sum_nm(lesion for lesion in lesions if lesion.roots & self.roots)
 
     def after(self, lesions: Sequence[Counted]) -> "Nadir":
         """A first measurement is no growth, so it raises the nadir by as much as the sum."""
@@ -24,7 +24,7 @@ class Nadir(NamedTuple):
         lowest_nm = self.total_nm
         if unmeasured & self.roots <= self.gone:
             lowest_nm = min(lowest_nm, self.comparable_nm(lesions))
-        first = [x for x in lesions if x.roots - self.roots and not x.roots & unmeasured]
+        first = [x for x in lesions if not x.roots & (self.roots | unmeasured)]
         gone = self.gone | roots_of(lesion for lesion in lesions if lesion.diameter_mm == 0)
         gone -= roots_of(lesion for lesion in lesions if lesion.diameter_mm)
         return Nadir(self.roots | roots_of(first), lowest_nm + sum_nm(first), gone)

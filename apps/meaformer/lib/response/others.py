@@ -55,7 +55,7 @@ class NewLesions(NamedTuple):
     growing: bool = False
     """Whether the reader called progression in one."""
     summed: Sequence[Counted] = ()
-    """All of them, but with no size for an equivocal one."""
+    """Those that have ever counted as new, with no size while they are equivocal."""
     sum_progressed: bool = False
 
     @property
@@ -68,6 +68,7 @@ class NewLesionCourse:
     def __init__(self) -> None:
         self._first_seen: dict[str, int] = {}
         self._unequivocal: frozenset[str] = frozenset()
+        self._ever_present: frozenset[str] = frozenset()
         self._nadir = Nadir()
 
     def advance(self, lesions: Sequence[Counted], visit: int) -> NewLesions:
@@ -87,8 +88,11 @@ class NewLesionCourse:
         ]
         self._unequivocal = present = roots_of(sure)
         fresh = present - before
+        self._ever_present |= present
         summed = [
-            x._replace(diameter_mm=None) if x.state is State.EQUIVOCAL else x for x in lesions
+            lesion._replace(diameter_mm=None) if lesion.state is State.EQUIVOCAL else lesion
+            for lesion in lesions
+            if lesion.roots & self._ever_present
         ]
         nadir, self._nadir = self._nadir, self._nadir.after(summed)
         doubtful = [lesion for lesion in left if not lesion.roots & present]

@@ -88,7 +88,7 @@ def timepoints_of(
                 if link not in seen
                 and link not in visit.results
                 and (
-                    lesion.visit == number or (link in never_read and (lesion.visit or 0) < number)
+                    (at := lesion.visit or number) == number or (link in never_read and at < number)
                 )
                 and (whole := _parents(link, seen)) in divided
             ]
@@ -129,9 +129,11 @@ def _lesion_read(tr: Table, visit: Visit, link: str, lesion: Identity, seen: set
     said = [results.get(test) for test in ("UNEQUIVOCAL", *STATE_TESTS, *tests)]
     state = next((state for state in said if isinstance(state, State)), None)
     if state is None and size_mm is None and any(sizes.values()) and lesion.kind is not Kind.TARGET:
-        # The other axis shows that it is there, and a node's long axis bounds its short one.
-        is_normal = node and max(sizes.values()) < NORMAL_NODE_UNDER_MM
-        state = State.ABSENT if is_normal else State.PRESENT
+        # The other axis shows that a mass is there. A node's long axis only bounds its short one.
+        if node and max(sizes.values()) < NORMAL_NODE_UNDER_MM:
+            state = State.ABSENT
+        elif not node or (lesion.kind is Kind.NEW and link not in seen):
+            state = State.PRESENT
     if "UNEQUIVOCAL" in results and lesion.kind is Kind.NEW:
         state = State.PRESENT
     parents = () if link in seen else _parents(link, seen)
