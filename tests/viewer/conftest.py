@@ -19,6 +19,10 @@ def clinic(tmp_path_factory):
         "eventful": write_studies(folder / "studies", "eventful", courses=EVERY_EVENT),
         "unsaved": write_studies(folder / "studies", "unsaved", visits=1, feet_first=True),
         "changed": write_studies(folder / "studies", "changed", shape_kji=COARSE),
+        **{
+            name: write_studies(folder / "studies", name, visits=4, shape_kji=COARSE)
+            for name in ("revised", "gapped", "mixed")
+        },
         "shortened": write_studies(folder / "studies", "shortened", shape_kji=COARSE),
         "emptied": write_studies(folder / "studies", "emptied", shape_kji=COARSE),
         "marked": write_studies(folder / "studies", "marked", visits=1, shape_kji=COARSE),

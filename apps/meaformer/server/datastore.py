@@ -196,13 +196,15 @@ class SiteDatastore(Datastore):
         if proposed and not site.history(proposed.prior):  # Its baseline has been withdrawn.
             proposed = None
         own = [read for read in (proposed, saved) if read]
+        earlier = site.baseline_history(image, given.baseline or (own[0].prior if own else None))
         read = read_from_labels(
             site.blank_visit(image),
             regions,
             {label.idx: label.name for label in given.label_info or []},
             own=own,
-            earlier=site.baseline_history(image, given.baseline or (own[0].prior if own else None)),
+            earlier=earlier,
             offers=offered.lesions,
+            used_ids=site.used_ids(image, earlier[0].visit.image if earlier else None),
         )
         if tag == FINAL:
             check_one_model(site, read)
@@ -228,6 +230,8 @@ class SiteDatastore(Datastore):
                 now = saved
             if len(now.read.measured) < len(saved.read.measured):
                 raise ConflictError(CHANGED)
+            if tag == FINAL and not version:
+                now = dataclasses.replace(now, response=self._site.response(now.read, now.version))
             answer = Answer.of(now.read, now.scan.geometry)
             return dataclasses.replace(answer, params=summary(now))
         self._site.image(image)

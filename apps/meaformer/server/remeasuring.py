@@ -36,7 +36,11 @@ def remeasure(site: Site, image: str) -> dict[str, Any]:
     again = [_again(site, measurer, saved) for saved in reads]
     if any(count is not None for _, count in again):
         for saved, _ in again:
-            site.save(saved.read, based_on=saved.version.number)
+            # No reader has seen the new outlines, so each response is provisional until one signs.
+            visit = replace(
+                saved.read.visit, new_lesions_searched=False, non_targets_assessed=False
+            )
+            site.save(replace(saved.read, visit=visit), based_on=saved.version.number)
     remeasured = sum(count or 0 for _, count in again)
     kept = sum(len(saved.read.measured) for saved in reads) - remeasured
     return {"version": measurer.version, "remeasured": remeasured, "kept": kept}
@@ -73,9 +77,6 @@ def _again(site: Site, measurer: Measurer, saved: SavedRead) -> tuple[SavedRead,
             provenance[finding.id] = replace(source, origin=Origin.PROPOSED)
             count += 1
     visit = replace(read.visit, findings=tuple(findings.values()))
-    if count:
-        # No reader has seen the new outlines, so the response is provisional until one signs.
-        visit = replace(visit, new_lesions_searched=False, non_targets_assessed=False)
     read = replace(read, visit=visit, provenance=provenance, reader="remeasured")
     return replace(saved, read=read), count if old else None
 

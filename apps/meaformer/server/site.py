@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from meaformer.infers.models import Measurers
 from meaformer.lib.core.errors import InputError
-from meaformer.lib.core.evolution import EvolutionGraph, Visit
+from meaformer.lib.core.evolution import Visit
 from meaformer.lib.core.volume import Volume
 from meaformer.lib.measuring.measurer import Measurer
 from meaformer.lib.response import assess_graph
@@ -23,9 +23,11 @@ from meaformer.lib.store.reads import (
     Read,
     SavedRead,
     Scan,
+    Version,
 )
 from meaformer.lib.store.store import Store
 from meaformer.lib.tracking.followup import Prior, follow_up
+from meaformer.server.courses import course_to, saves_from
 from meaformer.server.errors import NotFoundError, explain
 from meaformer.server.imports import read_from_marks
 from meaformer.server.library import Library
@@ -81,6 +83,10 @@ class Site:
         except NotFoundError:  # A session's image is in no library.
             return None
 
+    def used_ids(self, image: str, prior: str | None) -> set[str]:
+        """Those of all the patient's visits, later ones too. A new lesion takes none of them."""
+        return self.store.lesion_ids(self._patient(image, prior))
+
     def blank_visit(self, image: str) -> Visit:
         thickness_mm = self.volume(image).geometry.slice_thickness_mm
         return Visit(image, self.image(image).date, thickness_mm, ())
@@ -99,7 +105,7 @@ class Site:
             self._scan(image, read.prior),
             tag=tag,
             based_on=based_on,
-            response=self._response(read),
+            response=self.response(read),
             send=send,
         )
         if tag == FINAL:
@@ -161,20 +167,7 @@ class Site:
 
     def history(self, image: str | None) -> list[Read]:
         """An image's saved read, then its prior's, and so on back to the baseline."""
-        reads = []
-        while image and (saved := self.store.latest(image)):
-            reads.append(saved.read)
-            image = saved.read.prior
-        return reads
-
-    def graph(self, read: Read) -> EvolutionGraph:
-        """The patient's course up to `read`, which need not be saved."""
-        reads = [read, *self.history(read.prior)][::-1]
-        links, known = [], {None, *reads[0].provenance}
-        for visit, later in enumerate(reads[1:], 1):
-            links += [dataclasses.replace(x, visit=visit) for x in later.links if x.source in known]
-            known.update(later.provenance)
-        return EvolutionGraph(tuple(one.visit for one in reads), tuple(links))
+        return [saved.read for saved in saves_from(self.store, image)]
 
     def propose(
         self,
@@ -261,9 +254,9 @@ class Site:
         fingerprint = 0 if volume.dicom else zlib.crc32(volume.hu[len(volume.hu) // 2].tobytes())
         return Scan(self._patient(image, prior), volume.geometry, fingerprint)
 
-    def _response(self, read: Read) -> dict[str, Any]:
+    def response(self, read: Read, version: Version | None = None) -> dict[str, Any]:
         """A read is kept even if no response can be worked out from it."""
         try:
-            return assess_graph(self.graph(read))[-1].record()
+            return assess_graph(course_to(self.store, read, version))[-1].record()
         except Exception as error:
             return {"overall": "NE", "provisional": True, "reason": explain(error)}

@@ -6,7 +6,7 @@ changed it, is worked out from what was saved before and what the model offered.
 
 import dataclasses
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 from scipy import ndimage
@@ -36,9 +36,10 @@ def read_from_labels(
     own: Sequence[Read],
     earlier: Sequence[Read],
     offers: Sequence[Offer],
+    used_ids: Iterable[str] = (),
 ) -> Read:
     """`own` are reads of this image, saved or offered, and `earlier` its priors; newest first."""
-    used = {name for read in (*own, *earlier) for name in read.provenance}
+    used = {name for read in (*own, *earlier) for name in read.provenance}.union(used_ids)
     families = _families(regions, names, [*own, *earlier])
     entries: list[Entry] = []
     for value, region in regions.items():
@@ -50,8 +51,8 @@ def read_from_labels(
             entries.append(_labelled(entry, value, names.get(value)))
     links: tuple[Link, ...] = ()
     if earlier:
-        base = next((read for read in own if read.prior == earlier[0].visit.image), None)
-        entries, links = _linked(entries, base, earlier)
+        following = [read for read in own if read.prior == earlier[0].visit.image]
+        entries, links = _linked(entries, following, earlier)
     return Read(
         dataclasses.replace(visit, findings=tuple(finding for finding, _ in entries)),
         {finding.id: provenance for finding, provenance in entries},
@@ -62,6 +63,10 @@ def read_from_labels(
 
 def _entries(read: Read) -> list[Entry]:
     return [(finding, read.provenance[finding.id]) for finding in read.visit.findings]
+
+
+def _is_a_readers(entry: Entry) -> bool:
+    return entry[1].origin is not Origin.PROPOSED
 
 
 def _families(
@@ -147,9 +152,11 @@ def _as_outlined(
     outlined = _outlined_here(finding.id, own)
     near = [offer for offer in reversed(offers) if offer.lesion.region.shared_voxels(region)]
     same = [offer for offer in near if same_voxels(offer.lesion.region, region)]
-    for lesion, (kept, source) in outlined:
+    state = next((kept.state for _, (kept, _) in outlined if kept.state), None)
+    for lesion, (kept, source) in sorted(outlined, key=lambda one: not _is_a_readers(one[1])):
         if same_voxels(lesion.region, region):
             origin = Origin.ACCEPTED if source.origin == Origin.PROPOSED else source.origin
+            kept = dataclasses.replace(kept, state=state)
             return kept, dataclasses.replace(source, origin=origin)
 
     description, note = finding.description, None
@@ -172,7 +179,9 @@ def _as_outlined(
             note = (
                 "The label has separate parts. The longest is measured, and all are in the volume."
             )
-    finding = Finding(finding.id, Status.MEASURED, lesion.center_mm, lesion, description, note=note)
+    finding = Finding(
+        finding.id, Status.MEASURED, lesion.center_mm, lesion, description, state, note
+    )
     return finding, Provenance(origin, extra={"points": prompt} if prompt else {})
 
 
@@ -222,10 +231,10 @@ def _doubted(entry: Entry, base: Read | None) -> Entry:
 
 
 def _linked(
-    entries: list[Entry], base: Read | None, earlier: Sequence[Read]
+    entries: list[Entry], own: Sequence[Read], earlier: Sequence[Read]
 ) -> tuple[list[Entry], tuple[Link, ...]]:
     """Link to the prior. A lesion that was left out is not assessed, rather than gone."""
-    drawn = {finding.id for finding, _ in entries}
+    base, drawn = next(iter(own), None), {finding.id for finding, _ in entries}
     before = {name for read in earlier for name in read.provenance}
     entries = [_doubted(entry, base) if entry[0].id in before else entry for entry in entries]
     offered = base.links if base else ()
@@ -236,7 +245,8 @@ def _linked(
         if link.source == link.target or link.source not in drawn or link.target not in before
     }
     pairs = {(name, name): 1.0 for name in drawn & before} | pairs
-    gone = {entry[0].id: entry for entry in (_entries(base) if base else []) if not entry[0].lesion}
+    unseen = [entry for read in reversed(own) for entry in _entries(read) if not entry[0].lesion]
+    gone = {entry[0].id: entry for entry in sorted(unseen, key=_is_a_readers)}
     accounted = drawn | {source for source, _ in pairs}
     for finding, provenance in _entries(earlier[0]):
         if finding.id not in accounted:

@@ -69,6 +69,8 @@ class Visit:
     findings: tuple[Finding, ...]
     new_lesions_searched: bool = False
     non_targets_assessed: bool = False
+    to_settle: tuple[str, ...] = ()
+    """What keeps its response and all later ones provisional, whoever has signed them."""
 
 
 @dataclass(frozen=True)

@@ -27,6 +27,7 @@ def assess_graph(
     finished = []
     for index, (visit, response) in enumerate(zip(graph.visits, responses, strict=True)):
         outstanding = []
+        unchecked += visit.to_settle
         if index:
             outstanding = [*_outstanding(visit, response, smallest), *unchecked]
             # A non-target's absence bears on later visits only by way of a complete response.

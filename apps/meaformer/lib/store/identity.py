@@ -27,11 +27,13 @@ def identify(
             if link.event == Event.PERSISTENT:
                 known[link.target] = earlier[link.source]
 
-    values = {}
+    values, earlier_values = {}, {lesion.label_value for lesion in earlier.values()}
     for name, given in read.provenance.items():
         inherited = [known[name].label_value] if name in known else parents[name]
+        if name not in earlier and not parents[name] and set(inherited) & earlier_values:
+            inherited = []  # An earlier study has since given its value to another lesion.
         values[name] = given.label_value or min(inherited, default=0)
-    taken = {*values.values(), *(lesion.label_value for lesion in earlier.values())}
+    taken = {*values.values(), *earlier_values}
     free = (value for value in range(1, MAX_LABEL_VALUE + 1) if value not in taken)
 
     provenance = {}

@@ -1,9 +1,11 @@
 """What a reader saves for one image: its lesions, their links to the prior, and who said so."""
 
 import datetime
+import hashlib
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
+from functools import cached_property
 from typing import Any
 
 from meaformer.lib.core.errors import InputError
@@ -58,6 +60,13 @@ class Read:
     def measured(self) -> list[Finding]:
         return [finding for finding in self.visit.findings if finding.lesion]
 
+    @cached_property
+    def digest(self) -> str:
+        """Changes with whatever bears on a later visit, and not with a name, note or sign-off."""
+        links = sorted((link.source or "", link.target or "") for link in self.links)
+        said = self.visit.image, sorted(map(_substance, self.visit.findings)), links
+        return hashlib.sha256(repr(said).encode()).hexdigest()
+
     def model_of(self, finding: Finding) -> str | None:
         """The model whose answer it is. One corrected by clicks alone still has its interval."""
         if (lesion := finding.lesion) and (
@@ -66,6 +75,13 @@ class Read:
         ):
             return lesion.model_version
         return None
+
+
+def _substance(finding: Finding) -> str:
+    said, lesion = finding.description, finding.lesion
+    sizes = (lesion.long_axis_mm, lesion.short_axis_mm, *lesion.center_mm) if lesion else ()
+    words = finding.id, finding.status, finding.state, said.kind, said.organ, said.node
+    return " ".join([*map(str, words), *(f"{size_mm:.2f}" for size_mm in sizes)])
 
 
 @dataclass(frozen=True, eq=False)

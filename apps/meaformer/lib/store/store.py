@@ -118,6 +118,21 @@ class Store:
             row = _current(database, image, tag)
             return self._load(database, row) if row else None
 
+    def before(self, version: Version) -> list[Read]:
+        """That save's prior, and so on back to the baseline, as they stood when it was made."""
+        query = """SELECT * FROM versions WHERE image = ? AND tag = ?
+                   AND id < (SELECT id FROM reads WHERE image = ? AND version = ?)
+                   ORDER BY id DESC LIMIT 1"""
+        reads, prior = [], version.prior
+        with transaction(self.path) as database:
+            while prior:
+                values = [prior, FINAL, version.image, version.number]
+                if not (row := database.execute(query, values).fetchone()) or row["withdrawn"]:
+                    break
+                reads.append(self._load(database, row).read)
+                prior = row["prior"]
+        return reads
+
     def get(self, image: str, version: int) -> SavedRead | None:
         with transaction(self.path) as database:
             query = "SELECT * FROM versions WHERE image = ? AND version = ?"
@@ -173,6 +188,13 @@ class Store:
                 [FINAL, Origin.PROPOSED],
             )
             return [Label(*row[:4], Origin(row[4]), *row[5:]) for row in found]  # type: ignore[call-arg]
+
+    def lesion_ids(self, patient: str) -> set[str]:
+        """Those in any of the patient's visits."""
+        with transaction(self.path) as database:
+            query = """SELECT DISTINCT findings.id FROM current JOIN findings ON read = current.id
+                       WHERE patient = ? AND tag = ?"""
+            return {name for (name,) in database.execute(query, [patient, FINAL])}
 
     def model_version(self, patient: str) -> str | None:
         """The model that measured this patient's latest unedited lesion, or else their latest."""

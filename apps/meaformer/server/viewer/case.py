@@ -13,6 +13,7 @@ from meaformer.lib.response import assess_graph
 from meaformer.lib.response.lineage import Counted
 from meaformer.lib.store.reads import Provenance, Read
 from meaformer.lib.tracking.lineage import links_from_pairs
+from meaformer.server.courses import basis_of, course_to
 from meaformer.server.label_maps import check_boxes
 from meaformer.server.site import Site
 from meaformer.server.stock_reads import GONE
@@ -36,8 +37,9 @@ class Case:
             raise InputError("The prior study is another patient's. Revert, and read it again.")
         self.volume = site.volume(image)
         self.geometry = self.volume.geometry
-        self._blank, self._prior = site.blank_visit(image), prior
-        graph = site.graph(Read(self._blank, {}, prior=prior))
+        graph = course_to(site.store, Read(site.blank_visit(image), {}, prior=prior))
+        self._blank, self._prior = graph.visits[-1], prior
+        self.basis = basis_of(site.history(prior))
         self.past = EvolutionGraph(graph.visits[:-1], graph.links)
         models = (entry.outline.model_version for entry in sheet.entries if entry.outline)
         self._model_in_use = next(filter(None, models), None)
@@ -46,6 +48,10 @@ class Case:
     @cached_property
     def measurer(self) -> Measurer:
         return self.site.measurer(self.info.id, self._prior, self._model_in_use)
+
+    @cached_property
+    def used_ids(self) -> set[str]:
+        return self.site.used_ids(self.info.id, self._prior)
 
     @cached_property
     def priors(self) -> dict[str, Finding]:

@@ -3,6 +3,7 @@
 from meaformer.lib.core.evolution import Kind, Status
 from meaformer.lib.store.reads import Origin
 from meaformer.lib.tracking.lineage import inherit_ids, next_id
+from meaformer.server.regridding import CHANGED
 from meaformer.server.viewer import outlining
 from meaformer.server.viewer.case import Case
 from meaformer.server.viewer.sheet import Entry, Sheet, point
@@ -11,7 +12,7 @@ ORPHANED = "Its lesion has been deleted from the prior study. Relink it, delete 
 
 
 def free_id(case: Case, sheet: Sheet) -> str:
-    return next_id([*sheet.used_ids, *case.last_seen, *(entry.id for entry in sheet.entries)])
+    return next_id([*case.used_ids, *case.last_seen, *(entry.id for entry in sheet.entries)])
 
 
 def reparented(case: Case, entry: Entry, parents: tuple[str, ...]) -> Entry:
@@ -50,6 +51,8 @@ def relinked(case: Case, sheet: Sheet, old: Entry, parents: tuple[str, ...]) -> 
 
 def reconciled(case: Case, sheet: Sheet) -> Sheet:
     """`sheet` against the prior study as it is saved now, which a reader may have changed."""
+    if sheet.basis != case.basis:
+        sheet = sheet.but(basis=case.basis, signed_off=False)
     if sheet.prior and not case.past.visits:
         entries = (e.but(parents=(), kind=None, state=None) for e in sheet.entries if e.outline)
         return sheet.but(prior=None, signed_off=False, entries=tuple(entries))
@@ -60,7 +63,13 @@ def reconciled(case: Case, sheet: Sheet) -> Sheet:
             return entry
         return entry.but(parents=parents, origin=Origin.PROPOSED, note=ORPHANED)
 
-    fitted = settled(case, sheet.but(entries=tuple(map(checked, sheet.entries))), sheet)
+    def is_moot(entry: Entry) -> bool:
+        """It says only what became of a lesion that the prior study no longer has."""
+        is_orphan = bool(entry.parents) and not case.priors.keys() & entry.parents
+        return is_orphan and not entry.outline and entry.note != CHANGED
+
+    kept = (checked(entry) for entry in sheet.entries if not is_moot(entry))
+    fitted = settled(case, sheet.but(entries=tuple(kept)), sheet)
     return sheet if fitted.entries == sheet.entries else fitted.but(signed_off=False)
 
 
@@ -72,12 +81,12 @@ def settled(case: Case, sheet: Sheet, before: Sheet) -> Sheet:
     entries = [entry for entry in sheet.entries if entry.outline or entry.id not in continued]
     listed = continued | {entry.id for entry in entries if not entry.outline}
     missing = [placeholder(case, name, before) for name in case.priors if name not in listed]
-    names = _names(case, sheet, entries)
+    names = _names(case, entries)
     renamed = [_named(case, entry, name) for entry, name in zip(entries, names, strict=True)]
     return sheet.but(entries=(*missing, *renamed))
 
 
-def _names(case: Case, sheet: Sheet, entries: list[Entry]) -> list[str]:
+def _names(case: Case, entries: list[Entry]) -> list[str]:
     """Each entry's id by the tracker's rules, with ties broken so that few ids change."""
 
     def foremost_first(entry: Entry) -> list[str]:
@@ -94,7 +103,7 @@ def _names(case: Case, sheet: Sheet, entries: list[Entry]) -> list[str]:
     }
     named = [entry for entry in entries if entry.id not in new]
     claims = [float(entry.id in entry.parents) for entry in named]
-    used = {*set(sheet.used_ids).difference(e.id for e in named), *case.last_seen, *new}
+    used = {*case.used_ids.difference(e.id for e in named), *case.last_seen, *new}
     names = iter(inherit_ids([foremost_first(entry) for entry in named], claims, used))
     return [entry.id if entry.id in new else next(names) for entry in entries]
 

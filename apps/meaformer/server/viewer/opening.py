@@ -6,6 +6,7 @@ from typing import Literal, NamedTuple
 from meaformer.lib.core.errors import InputError
 from meaformer.lib.io.dicom_choice import AcquisitionChoiceError
 from meaformer.lib.store.reads import FINAL, Read, SavedRead, Version
+from meaformer.server.courses import basis_of
 from meaformer.server.site import Site
 from meaformer.server.studies.archive import text
 from meaformer.server.viewer.case import Case, sheet_of
@@ -15,6 +16,7 @@ from meaformer.server.viewer.progress import Progress
 from meaformer.server.viewer.sheet import Sheet
 
 Start = Literal["saved", "proposals", "imported", "blank"]
+MOVED = "Its lesion has been moved on the prior study. Check that this is the same one."
 
 
 class Opened(NamedTuple):
@@ -62,10 +64,15 @@ def open_sheet(site: Site, image: str, start: Start, progress: Progress) -> Open
 
     given = sheet_of(read)
     case = Case(site, given)
-    sheet = reconciled(case, given.but(used_ids=_used_ids(site, case)))
-    as_saved = bool(saved and read is saved.read and sheet.entries == given.entries)
+    is_saved = bool(saved and read is saved.read)
+    then = site.store.before(saved.version) if saved and is_saved else site.history(read.prior)
+    given = given.but(basis=basis_of(then))
+    sheet = reconciled(case, _with_moves_noted(case, given, then))
+    as_saved = is_saved and sheet == given
     doubtful_first = sorted(sheet.entries, key=lambda e: not (e.pending and needs_review(sheet, e)))
     notices = [*(f"Left out: {why}" for why in skipped), *_notices(site, case, sheet, prior)]
+    if sheet.basis != given.basis:
+        notices.append("An earlier study has changed since this one was saved. Check and save it.")
     if start == "imported":
         notices.append("These are from another tool. Delete any that is not a lesion.")
     return Opened(case, sheet.but(entries=tuple(doubtful_first)), saved, as_saved, notices, prior)
@@ -89,10 +96,16 @@ def saved_in_study(site: Site, study_uid: str) -> list[str]:
     return [image for image in images if image in saved]
 
 
-def _used_ids(site: Site, case: Case) -> tuple[str, ...]:
-    versions = site.store.current(case.info.patient) if case.info.patient else []
-    reads = (site.store.latest(version.image) for version in versions if version.tag == FINAL)
-    return tuple(sorted({name for saved in reads if saved for name in saved.read.provenance}))
+def _with_moves_noted(case: Case, sheet: Sheet, then: list[Read]) -> Sheet:
+    """`then` are the earlier reads that the sheet was made from."""
+    moved = {
+        was.id
+        for was in (then[0].measured if then else ())
+        if was.lesion and (now := case.priors.get(was.id)) and now is not was
+        if not (now.lesion and now.lesion.region.shared_voxels(was.lesion.region))
+    }
+    entries = (e.but(note=MOVED) if moved & set(e.parents) else e for e in sheet.entries)
+    return sheet.but(entries=tuple(entries))
 
 
 def _can_be_opened(site: Site, version: Version) -> bool:

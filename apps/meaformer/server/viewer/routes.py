@@ -15,6 +15,7 @@ from meaformer.lib.report.page import render_report
 from meaformer.lib.report.pictures import Window, draw_lesion, draw_site
 from meaformer.lib.response import assess_graph
 from meaformer.lib.store.reads import Version
+from meaformer.server.courses import course_to
 from meaformer.server.errors import NotFoundError
 from meaformer.server.label_maps import check_boxes
 from meaformer.server.pinning import check_one_model
@@ -135,7 +136,7 @@ def _router(site: Site) -> APIRouter:
     def report(image: str) -> HTMLResponse:
         if not (saved := site.latest(image)):
             raise NotFoundError("Nothing is saved for this series yet. Save it first.")
-        graph = site.graph(saved.read)
+        graph = course_to(site.store, saved.read, saved.version)
 
         def volume_of(visit: int) -> Volume:
             shown = graph.visits[visit].image

@@ -164,8 +164,8 @@ class Sheet(Model):
     prior: str | None = None
     signed_off: bool = False
     entries: tuple[Entry, ...] = Field(default=(), max_length=MAX_LABEL_VALUE)
-    used_ids: tuple[Id, ...] = ()
-    """Those of the patient's saved reads, later ones too. A new lesion takes none of them."""
+    basis: str = Field(default="", max_length=64)
+    """Stands for the earlier visits as they were when the reader last saw the response."""
 
     @field_validator("entries")
     @classmethod
