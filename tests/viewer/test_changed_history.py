@@ -63,7 +63,7 @@ def test_no_response_is_final_with_a_visit_left_out_or_withdrawn(panel_of, serve
     second = read(panel_of("gapped", 1, "blank"))
     assert read(third).response["provisional"]
     fourth = read(panel_of("gapped", 3, "blank"))
-    assert f"The study of {second.study.truth.date} is left out" in outstanding(fourth)
+    assert f"that of {second.study.truth.date} is left out" in outstanding(fourth)
 
     read(panel_of("gapped", 2, "blank"))
     assert not outstanding(signed(panel_of("gapped", 3)))

@@ -57,4 +57,4 @@ def _skipped(prior: Visit, visit: Visit, versions: Sequence[Version]) -> Iterato
     dates = {version.date for version in versions if version.tag == FINAL and version.date}
     for date in sorted(dates):
         if prior.date and visit.date and prior.date < date < visit.date:
-            yield f"The study of {date} is left out. Open that of {visit.date}, and track again."
+            yield f"Open the study of {visit.date} and track again: that of {date} is left out."

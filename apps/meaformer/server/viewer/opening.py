@@ -120,8 +120,8 @@ def _notices(site: Site, case: Case, sheet: Sheet, prior: str | None) -> list[st
         notices.append(f"The series holds several scans, and this read is of scan {number}.")
     if prior and prior != sheet.prior:
         notices.append(
-            f"The study of {site.image(prior).date} was read after this one was saved, and does "
-            "not count here. Choose Track again to follow on from it."
+            f"The study of {site.image(prior).date} is saved, but does not count here. "
+            "Choose Track again to follow on from it."
         )
     for version in site.store.current(case.info.patient) if case.info.patient else []:
         if version.tag != FINAL or version.image == sheet.image:
