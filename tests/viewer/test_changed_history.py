@@ -71,7 +71,7 @@ def test_no_response_is_final_with_a_visit_left_out_or_withdrawn(panel_of, serve
     assert f"Open the study of {third.study.truth.date}" in outstanding(fourth)
 
 
-def test_a_stock_save_keeps_verdicts_and_takes_no_later_lesions_id(panel_of, server, tmp_path):
+def test_a_stock_save_keeps_verdicts_and_no_two_lesions_share_a_value(panel_of, server, tmp_path):
     first = read(panel_of("mixed", 0, "blank"))
     first.do("describe", id="L1", kind="non-target")
     first.save()
@@ -87,10 +87,9 @@ def test_a_stock_save_keeps_verdicts_and_takes_no_later_lesions_id(panel_of, ser
     response = server.save(second.study.image, labels).json()["response"]
     assert (response["non_target"], response["new_lesions"]) == ("PD", "equivocal")
 
-    labels = saved_labels(server, first.study.image, tmp_path)
-    labels[2:4, 5:9, 5:9] = 3
-    assert server.save(first.study.image, labels).ok
-    assert list(panel_of("mixed").entries) == ["L1", "L2", "L4"]
+    assert first.prompt(first.study.point("liver-shrinks")) == "L4"
+    first.save()
+    assert saved_labels(server, first.study.image, tmp_path).max() == 3
     second = panel_of("mixed", 1)
     second.do("mark", id="L4", verdict="not_evaluable")
     second.save()

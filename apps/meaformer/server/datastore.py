@@ -196,15 +196,13 @@ class SiteDatastore(Datastore):
         if proposed and not site.history(proposed.prior):  # Its baseline has been withdrawn.
             proposed = None
         own = [read for read in (proposed, saved) if read]
-        earlier = site.baseline_history(image, given.baseline or (own[0].prior if own else None))
         read = read_from_labels(
             site.blank_visit(image),
             regions,
             {label.idx: label.name for label in given.label_info or []},
             own=own,
-            earlier=earlier,
+            earlier=site.baseline_history(image, given.baseline or (own[0].prior if own else None)),
             offers=offered.lesions,
-            used_ids=site.used_ids(image, earlier[0].visit.image if earlier else None),
         )
         if tag == FINAL:
             check_one_model(site, read)

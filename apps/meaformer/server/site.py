@@ -83,10 +83,6 @@ class Site:
         except NotFoundError:  # A session's image is in no library.
             return None
 
-    def used_ids(self, image: str, prior: str | None) -> set[str]:
-        """Those of all the patient's visits, later ones too. A new lesion takes none of them."""
-        return self.store.lesion_ids(self._patient(image, prior))
-
     def blank_visit(self, image: str) -> Visit:
         thickness_mm = self.volume(image).geometry.slice_thickness_mm
         return Visit(image, self.image(image).date, thickness_mm, ())

@@ -6,7 +6,7 @@ changed it, is worked out from what was saved before and what the model offered.
 
 import dataclasses
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 from scipy import ndimage
@@ -36,10 +36,9 @@ def read_from_labels(
     own: Sequence[Read],
     earlier: Sequence[Read],
     offers: Sequence[Offer],
-    used_ids: Iterable[str] = (),
 ) -> Read:
     """`own` are reads of this image, saved or offered, and `earlier` its priors; newest first."""
-    used = {name for read in (*own, *earlier) for name in read.provenance}.union(used_ids)
+    used = {name for read in (*own, *earlier) for name in read.provenance}
     families = _families(regions, names, [*own, *earlier])
     entries: list[Entry] = []
     for value, region in regions.items():

@@ -51,7 +51,8 @@ class Case:
 
     @cached_property
     def used_ids(self) -> set[str]:
-        return self.site.used_ids(self.info.id, self._prior)
+        """Those of all the patient's visits, later ones too. A new lesion takes none of them."""
+        return self.site.store.lesion_ids(self.info.patient or f"image {self.info.id}")
 
     @cached_property
     def priors(self) -> dict[str, Finding]:
