@@ -152,6 +152,9 @@ def test_a_second_model_cannot_be_saved_into_a_patients_visits(
         corrected = outline(server, second, background=[[i + 2, j, k]])
         assert server.save(second.name, corrected, **linked).status_code == 409
 
+        unnamed = server.infer(second.name, foreground=[second.click], baseline=first.name).json()
+        assert unnamed["lesions"][0]["model_version"] == Checkpoint.open().version
+
         named = {"params": {"image": first.name}, "data": {"info": '{"PatientID": "P"}'}}
         assert server.request("PUT", "/datastore/image/info", **named).status_code == 409
         describe(server, second.name, PatientID="P")

@@ -3,10 +3,17 @@
 import hashlib
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 from meaformer.lib.core.evolution import EvolutionGraph, Visit
 from meaformer.lib.store.reads import FINAL, Read, SavedRead, Version
 from meaformer.lib.store.store import Store
+
+
+class Course(NamedTuple):
+    graph: EvolutionGraph
+    basis: str
+    """Of the visits before the last."""
 
 
 def saves_from(store: Store, image: str | None) -> list[SavedRead]:
@@ -23,7 +30,7 @@ def basis_of(history: Sequence[Read]) -> str:
     return hashlib.sha256("".join(read.digest for read in history).encode()).hexdigest()
 
 
-def course_to(store: Store, read: Read, version: Version | None = None) -> EvolutionGraph:
+def course_to(store: Store, read: Read, version: Version | None = None) -> Course:
     """The visits up to `read`, with what must be settled at each. `version` is its save, if any."""
     saves = saves_from(store, read.prior)
     reads = [read, *(saved.read for saved in saves)]
@@ -37,13 +44,14 @@ def course_to(store: Store, read: Read, version: Version | None = None) -> Evolu
                 f"Open the study of {own.date or own.image} and save it again: an earlier one has "
                 "changed since."
             )
+        # A visit that stays the same object keeps what is cached for it.
         changed = tuple(to_settle) != one.visit.to_settle
         visits.append(replace(one.visit, to_settle=tuple(to_settle)) if changed else one.visit)
     links, known = [], {None, *reads[-1].provenance}
     for visit, later in enumerate(reads[-2::-1], 1):
         links += [replace(link, visit=visit) for link in later.links if link.source in known]
         known.update(later.provenance)
-    return EvolutionGraph(tuple(visits[::-1]), tuple(links))
+    return Course(EvolutionGraph(tuple(visits[::-1]), tuple(links)), basis_of(reads[1:]))
 
 
 def _is_outdated(store: Store, version: Version, earlier: Sequence[SavedRead]) -> bool:

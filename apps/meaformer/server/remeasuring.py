@@ -64,21 +64,27 @@ def _again(site: Site, measurer: Measurer, saved: SavedRead) -> tuple[SavedRead,
     old = [x for x in read.measured if x.lesion and x.lesion.model_version not in up_to_date]
     for finding in old:
         assert finding.lesion
-        source = provenance[finding.id]
-        drawn = _as_drawn(source, saved.scan.geometry)
-        is_repeatable = source.origin in UNEDITED or drawn.keys() & {"include", "exclude"}
-        if not (read.model_of(finding) and is_repeatable):
+        if (drawn := _prompt_to_repeat(saved, finding)) is None:
             # From now on it is the reader's alone, and pins the patient to no model.
             own = replace(finding.lesion, model_version=None)
             note = " ".join(filter(None, [finding.note, KEPT]))
             findings[finding.id] = replace(finding, lesion=own, note=note)
         else:
             findings[finding.id] = _measured(site, measurer, saved, finding, drawn)
-            provenance[finding.id] = replace(source, origin=Origin.PROPOSED)
+            provenance[finding.id] = replace(provenance[finding.id], origin=Origin.PROPOSED)
             count += 1
     visit = replace(read.visit, findings=tuple(findings.values()))
     read = replace(read, visit=visit, provenance=provenance, reader="remeasured")
     return replace(saved, read=read), count if old else None
+
+
+def _prompt_to_repeat(saved: SavedRead, finding: Finding) -> dict[str, Any] | None:
+    """None if that would lose a reader's work: an edit by hand, or clicks that were not kept."""
+    if not saved.read.model_of(finding):
+        return None
+    source = saved.read.provenance[finding.id]
+    drawn = _as_drawn(source, saved.scan.geometry)
+    return drawn if source.origin in UNEDITED or drawn.keys() & {"include", "exclude"} else None
 
 
 def _as_drawn(provenance: Provenance, geometry: Geometry) -> dict[str, Any]:

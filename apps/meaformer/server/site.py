@@ -75,10 +75,10 @@ class Site:
     def pinned_version(self, image: str, prior: str | None) -> str | None:
         try:
             prior = prior or self.offers.prior_of(image)
-            version = self.store.model_version(self._patient(image, prior))
+            version = self.store.model_version(self.patient_of(image, prior))
             # A plain file may name its patient where its baseline does not.
             return version or (
-                self.store.model_version(self._patient(prior, None)) if prior else None
+                self.store.model_version(self.patient_of(prior, None)) if prior else None
             )
         except NotFoundError:  # A session's image is in no library.
             return None
@@ -238,7 +238,7 @@ class Site:
             if (before.date, times[0]) > (after.date, times[1]):
                 raise InputError("The baseline was scanned after this image. Name an earlier one.")
 
-    def _patient(self, image: str, prior: str | None) -> str:
+    def patient_of(self, image: str, prior: str | None) -> str:
         """An image that names no patient belongs with the one that it was saved as following."""
         if patient := self.image(image).patient:
             return patient
@@ -248,11 +248,11 @@ class Site:
     def _scan(self, image: str, prior: str | None = None) -> Scan:
         volume = self.volume(image)
         fingerprint = 0 if volume.dicom else zlib.crc32(volume.hu[len(volume.hu) // 2].tobytes())
-        return Scan(self._patient(image, prior), volume.geometry, fingerprint)
+        return Scan(self.patient_of(image, prior), volume.geometry, fingerprint)
 
     def response(self, read: Read, version: Version | None = None) -> dict[str, Any]:
         """A read is kept even if no response can be worked out from it."""
         try:
-            return assess_graph(course_to(self.store, read, version))[-1].record()
+            return assess_graph(course_to(self.store, read, version).graph)[-1].record()
         except Exception as error:
             return {"overall": "NE", "provisional": True, "reason": explain(error)}

@@ -20,7 +20,7 @@ from meaformer.lib.response.sdtm_visits import (
     Identity,
     Visit,
     add_new_lesions,
-    timepoints_of,
+    timepoints_in_order,
 )
 from meaformer.lib.response.words import names
 
@@ -71,7 +71,7 @@ def read_sdtm(
         lesions = identities[reader]
         add_new_lesions(tu, lesions, visits[reader])
         check_size(tr, reader[0], len(visits[reader]), len(lesions))
-        timepoints = tuple(timepoints_of(tr, lesions, visits[reader]))
+        timepoints = tuple(timepoints_in_order(tr, lesions, visits[reader]))
         histories.append(History(reader[0], timepoints, *reader[1:], studies[reader[0]]))
     return histories
 

@@ -55,7 +55,7 @@ def add_new_lesions(tu: Table, lesions: dict[str, Identity], visits: dict[float,
             raise tu.error(lesion.line, f"The new lesion {link} has no VISITNUM and no row in TR.")
 
 
-def timepoints_of(
+def timepoints_in_order(
     tr: Table, lesions: dict[str, Identity], visits: dict[float, Visit]
 ) -> Iterator[Timepoint]:
     seen: set[str] = set()
@@ -80,20 +80,27 @@ def timepoints_of(
                 and lesion.kind is not Kind.NEW
                 and not _parents(link, lesions.keys() - {link})
             ]
-        if divided := {read.parents: read.line for read in reads if len(read.parents) == 1}:
-            # A fragment that only TU lists is missing from the sum, not gone.
-            reads += [
-                Read(link, lesion.kind, organ=lesion.organ, parents=whole, line=divided[whole])
-                for link, lesion in lesions.items()
-                if link not in seen
-                and link not in visit.results
-                and (
-                    (at := lesion.visit or number) == number or (link in never_read and at < number)
-                )
-                and (whole := _parents(link, seen)) in divided
-            ]
+        unread = {
+            link: lesion
+            for link, lesion in lesions.items()
+            if link not in seen and link not in visit.results
+            if (at := lesion.visit or number) == number or (link in never_read and at < number)
+        }
+        reads += _missing_fragments(reads, unread, seen)
         seen.update(read.lesion for read in reads)
         yield Timepoint(visit.when, tuple(reads), None, f"{number:g}", visit.name)
+
+
+def _missing_fragments(
+    reads: list[Read], unread: dict[str, Identity], seen: set[str]
+) -> list[Read]:
+    """Of a lesion that splits here, a fragment that only TU lists is unmeasured, not gone."""
+    divided = {read.parents: read.line for read in reads if len(read.parents) == 1}
+    return [
+        Read(link, lesion.kind, organ=lesion.organ, parents=whole, line=divided[whole])
+        for link, lesion in unread.items()
+        if divided and (whole := _parents(link, seen)) in divided
+    ]
 
 
 def _in_order(visits: dict[float, Visit]) -> list[float]:

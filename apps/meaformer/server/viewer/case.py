@@ -13,7 +13,7 @@ from meaformer.lib.response import assess_graph
 from meaformer.lib.response.lineage import Counted
 from meaformer.lib.store.reads import Provenance, Read
 from meaformer.lib.tracking.lineage import links_from_pairs
-from meaformer.server.courses import basis_of, course_to
+from meaformer.server.courses import course_to
 from meaformer.server.label_maps import check_boxes
 from meaformer.server.site import Site
 from meaformer.server.stock_reads import GONE
@@ -37,9 +37,8 @@ class Case:
             raise InputError("The prior study is another patient's. Revert, and read it again.")
         self.volume = site.volume(image)
         self.geometry = self.volume.geometry
-        graph = course_to(site.store, Read(site.blank_visit(image), {}, prior=prior))
+        graph, self.basis = course_to(site.store, Read(site.blank_visit(image), {}, prior=prior))
         self._blank, self._prior = graph.visits[-1], prior
-        self.basis = basis_of(site.history(prior))
         self.past = EvolutionGraph(graph.visits[:-1], graph.links)
         models = (entry.outline.model_version for entry in sheet.entries if entry.outline)
         self._model_in_use = next(filter(None, models), None)
@@ -52,7 +51,7 @@ class Case:
     @cached_property
     def used_ids(self) -> set[str]:
         """Those of all the patient's visits, later ones too. A new lesion takes none of them."""
-        return self.site.store.lesion_ids(self.info.patient or f"image {self.info.id}")
+        return self.site.store.lesion_ids(self.site.patient_of(self.info.id, self._prior))
 
     @cached_property
     def priors(self) -> dict[str, Finding]:

@@ -65,8 +65,8 @@ def open_sheet(site: Site, image: str, start: Start, progress: Progress) -> Open
     given = sheet_of(read)
     case = Case(site, given)
     is_saved = bool(saved and read is saved.read)
-    then = site.store.before(saved.version) if saved and is_saved else site.history(read.prior)
-    given = given.but(basis=basis_of(then))
+    then = site.store.before(saved.version) if saved and is_saved else []
+    given = given.but(basis=basis_of(then) if is_saved else case.basis)
     sheet = reconciled(case, _with_moves_noted(case, given, then))
     as_saved = is_saved and sheet == given
     doubtful_first = sorted(sheet.entries, key=lambda e: not (e.pending and needs_review(sheet, e)))
@@ -97,7 +97,7 @@ def saved_in_study(site: Site, study_uid: str) -> list[str]:
 
 
 def _with_moves_noted(case: Case, sheet: Sheet, then: list[Read]) -> Sheet:
-    """`then` are the earlier reads that the sheet was made from."""
+    """`then` are the earlier reads as they were when the sheet was saved."""
     moved = {
         was.id
         for was in (then[0].measured if then else ())

@@ -136,7 +136,7 @@ def _router(site: Site) -> APIRouter:
     def report(image: str) -> HTMLResponse:
         if not (saved := site.latest(image)):
             raise NotFoundError("Nothing is saved for this series yet. Save it first.")
-        graph = course_to(site.store, saved.read, saved.version)
+        graph = course_to(site.store, saved.read, saved.version).graph
 
         def volume_of(visit: int) -> Volume:
             shown = graph.visits[visit].image
